@@ -9,7 +9,7 @@ use clap::Args;
 use console::Term;
 
 use super::finder::Finder;
-use super::to_json;
+use super::{note, to_json};
 use crate::model::comparison::{Comparison, Pair};
 use crate::model::settings::{AccountingConfig, Price, Prices};
 use crate::model::snapshot::{GpuSource, Job};
@@ -52,6 +52,10 @@ pub async fn render(options: Options, finder: &mut Finder) -> Result<String> {
         a: find(&options.a, config, finder).await?,
         b: find(&options.b, config_b, finder).await?,
     };
+    let has_flags_for_b = options.gpus_b.is_some() || options.gpu_price_b.is_some();
+    if has_flags_for_b && finder.logs_named_by(&options.b).await?.is_none() {
+        note("--gpus-b and --gpu-price-b apply only to logs; B has its agent's figures");
+    }
     let labels = Pair { a: options.a.as_str(), b: options.b.as_str() };
     let comparison = Comparison::new(jobs).map_err(|no_rate| {
         let label = if no_rate.side == "A" { labels.a } else { labels.b };

@@ -10,7 +10,7 @@ use super::client::{self, Client, NoAgentError};
 use super::log_path::{Argument, LogPath};
 use super::{lookup, note};
 use crate::commands::report::{self, log_options::LogOptions};
-use crate::model::redact::HoldsLogText;
+use crate::model::redact::{HoldsLogText, Policy};
 use crate::model::settings::AccountingConfig;
 use crate::model::snapshot::{Job, JobList};
 use crate::output::query::JobQuery;
@@ -122,17 +122,22 @@ impl Finder {
         let Some(client) = &self.client else { return Vec::new() };
         let mut notes = client.take_notes();
         let config = self.log_options.config();
-        if !self.has_read_logs && (config.gpus.is_some() || !config.prices.is_empty()) {
+        let has_gpu_flags =
+            config.gpus.is_some() || config.gpu_model.is_some() || !config.prices.is_empty();
+        if has_gpu_flags && !self.has_read_logs {
             notes.push(
-                "--gpus and --gpu-price apply only to logs; a job has its agent's figures"
+                "the flags for GPUs and prices apply only to logs; a job has its agent's figures"
                     .to_owned(),
             );
         }
         notes
     }
 
+    /// Applies `--no-evidence` to a job whose secrets its agent has already masked.
     fn redacted(&self, mut job: Job) -> Job {
-        job.redact(&self.log_options.config().redaction);
+        if self.log_options.config().redaction == Policy::NoEvidence {
+            job.redact(&Policy::NoEvidence);
+        }
         job
     }
 

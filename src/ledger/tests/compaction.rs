@@ -341,8 +341,9 @@ fn history_is_compacted_however_few_step_lines_lie_between_checkpoints() {
 }
 
 #[test]
-fn checkpoints_that_are_inferred_from_pauses_count_once() {
+fn checkpoints_that_are_inferred_from_pauses_count_once_and_keep_their_paths() {
     let (mut script, mut twins) = (Script::new(), TwinReaders::default());
+    script.print(Rank::First, "output_dir=/out,");
     script.print(Rank::First, "***** Running training *****");
     let mut elapsed = 0;
     for step in 1..=30_000 {
@@ -359,7 +360,9 @@ fn checkpoints_that_are_inferred_from_pauses_count_once() {
         }
     }
     assert!(twins.cuts > 1);
-    assert_eq!(only_job(twins.assert_same_jobs(0.01)).checkpoint_count, 2999);
+    let job = only_job(twins.assert_same_jobs(0.01));
+    assert_eq!(job.checkpoint_count, 2999);
+    assert_eq!(job.checkpoints.last().unwrap().path.as_deref(), Some("/out/checkpoint-29990"));
 }
 
 #[test]

@@ -7,7 +7,9 @@ use console::{Style, Term};
 use super::cell::{Cell, goodput_percent, percent, precise_percent};
 use super::table::{Column, Table};
 use super::text::ReportWriter;
-use crate::model::comparison::{Comparison, Pair, Part, describe_speedup, smaller_side};
+use crate::model::comparison::{
+    Comparison, Difference, Pair, Part, describe_speedup, smaller_side,
+};
 use crate::model::snapshot::{Category, Confidence, Job};
 use crate::util::text::format_duration;
 
@@ -96,14 +98,26 @@ fn on_largest_part(comparison: &Comparison) -> Option<String> {
         Some(seconds) => format_duration(seconds * comparison.progress.a),
         None => "an unknown time".to_owned(),
     });
-    let part = match largest.name {
-        Part::Steps => "the steps themselves".to_owned(),
+    let lists_data_wait = comparison.differences.iter().any(|part| part.name == Part::DataWait);
+    let name = |part| match part {
+        Part::Steps if lists_data_wait => "the steps themselves".to_owned(),
+        Part::Steps => "the steps, including any wait for data".to_owned(),
         part => label(part),
     };
-    Some(format!(
-        "The largest difference is in {part}: {} in A and {} in B, for the same progress.",
-        spent.a, spent.b
-    ))
+    let mut text = format!(
+        "The largest difference is in {}: {} in A and {} in B, for the same progress.",
+        name(largest.name),
+        spent.a,
+        spent.b
+    );
+    let favours_faster = |part: &&Difference| part.seconds * (whole.b - whole.a) > 0.0;
+    if let Some((faster, ..)) = smaller_side(whole)
+        && !favours_faster(&largest)
+        && let Some(gain) = comparison.differences.iter().find(favours_faster)
+    {
+        text += &format!(" {faster} makes up for that, most of all in {}.", name(gain.name));
+    }
+    Some(text)
 }
 
 /// Explains why goodput points to the other run, if it does.

@@ -60,8 +60,8 @@ fn a_run_three_times_as_fast_wins_although_its_goodput_is_lower() {
     let text = one_line(&run("--gpu-price 2").text());
     let want = "A: a/train.log B: b/train.log B is 3.00× as fast as A, in steps per second. \
         - B is 67% cheaper for the same progress, and needs 67% fewer GPU-hours. \
-        - The largest difference is in the steps themselves: 8m 20s in A and 1m 40s in B, for the \
-        same progress. - B is faster although its goodput is lower, 50% against 83%.";
+        - The largest difference is in the steps, including any wait for data: 8m 20s in A and \
+        1m 40s in B, for the same progress. - B is faster although its goodput is lower, 50% against 83%.";
     assert!(text.starts_with(want) && text.contains("same global batch size"), "{text}");
 }
 
@@ -76,6 +76,16 @@ fn slower_steps_of_more_tokens_win_and_the_data_wait_is_named() {
     assert_eq!(largest["name"], "data_wait");
     assert_near(&largest["a"], 3.0 / 4e6);
     assert_near(&largest["b"], 0.5 / 16e6);
+}
+
+#[test]
+fn a_largest_difference_that_favours_the_slower_run_is_followed_by_what_outweighs_it() {
+    let waiting = (3.0, json!({"tokens_per_step": 2000, "data_time": 2.0}));
+    let small_batches = (1.2, json!({"tokens_per_step": 1000, "data_time": 0.0}));
+    let text = one_line(&compare(waiting, small_batches, "").text());
+    let want = "in data wait: 3m 20s in A and 0s in B, for the same progress. A makes up for that, \
+        most of all in the steps themselves.";
+    assert!(text.contains("A is 1.10× as fast as B") && text.contains(want), "{text}");
 }
 
 #[test]

@@ -45,6 +45,9 @@ fn a_path_gives_what_its_job_does_and_nothing_is_contacted() {
     }
     assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
 
+    let withheld = run_against(&agent.address, "describe tuning --json --no-evidence").json();
+    let interruption = &withheld["jobs"][0]["interruptions"][0];
+    assert!(interruption["reason"] == "oom" && interruption["evidence"].is_null());
     let priced = run_in(directory.path(), "describe logs/ --json --gpu-price 2").json();
     assert!(priced["jobs"][0]["gpuCost"].as_f64() > Some(0.0));
     let log = fs::File::open(directory.path().join("logs/nlp_tuning_u1/main/0.log")).unwrap();

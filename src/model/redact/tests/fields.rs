@@ -16,6 +16,7 @@ use crate::parse::profile::{RESERVED_SLOTS, Slot};
 /// Those words are not secrets, so only `FiguresOnly` removes them.
 fn planted_log(attempts: u64) -> LedgerInput {
     let mut script = Script::new();
+    script.print(Rank::Last, "output_dir=planted_output_dir,");
     let mut print_event = |kind: &str, fields: &str| {
         script.wait(30.0).print(Rank::Last, &format!(r#"{{"goodput_event": "{kind}", {fields}}}"#));
     };
@@ -54,7 +55,11 @@ fn assert_all_is_withheld(mut holder: impl HoldsLogText + std::fmt::Debug) {
 
 #[test]
 fn the_planted_log_fills_every_text_that_a_profile_can_capture() {
-    let shown = format!("{:?}", ledger::jobs(&planted_log(3), View::AsOfLastLine));
+    let workload = planted_log(3);
+    // A job shows an output directory only as a part of its checkpoints' paths.
+    let profiles = workload.sources[0].digest.profiles.iter();
+    let output_dirs = Vec::from_iter(profiles.map(|profile| &profile.output_dirs));
+    let shown = format!("{:?} {output_dirs:?}", ledger::jobs(&workload, View::AsOfLastLine));
     let texts = RESERVED_SLOTS.iter().filter(|(_, slot)| matches!(slot, Slot::Text(_)));
     // A reason is turned into one of a fixed set, and its text is not kept.
     let names = texts.map(|(name, _)| *name).filter(|name| *name != "reason");
