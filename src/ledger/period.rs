@@ -57,6 +57,7 @@ pub fn narrow_to_period(accounted: AccountedJob, period: &Range<Time>) -> Option
         narrow_times(&mut job, &life, since..until);
         narrow_costs(&mut job, &life, since..until);
         narrow_efficiency(&mut job.efficiency, period);
+        job.caveats.retain(|caveat| *caveat != Caveat::DataWaitPartial);
     }
     job.period = Some(covered);
     Some(job)

@@ -228,9 +228,10 @@ fn balance(
     // An inferred restore has no time, so restores are split at the cut by their number.
     job.restores.truncate(job.restores.len().saturating_sub(trimmed_job.restores.len()));
     job.metrics.retain(|name, _| !trimmed_job.metrics.contains_key(name));
-    // The caveat about gaps is rebuilt from the sums, since its numbers keep growing.
+    // These caveats are rebuilt from the sums, which keep growing.
     job.caveats.retain(|caveat| {
-        !matches!(caveat, Caveat::LogGap { .. }) && !trimmed_job.has_caveat(caveat)
+        !matches!(caveat, Caveat::LogGap { .. } | Caveat::DataWaitPartial)
+            && !trimmed_job.has_caveat(caveat)
     });
     history.job_at_cut.job = for_storage(job, cut, MAX_LISTED);
     history.job_at_cut.sums = sums::add_up(&whole_accounts[0]).minus(&trimmed_sums);

@@ -39,6 +39,7 @@ pub mod simulated;
 mod slowdowns;
 mod start_reasons;
 mod stragglers;
+mod throughput;
 mod time_limit;
 mod worked_example;
 mod writers;

@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use super::data_waits::DataWaits;
 use super::evidence::{CostRule, Stall, StallRule};
 use super::recurring::RecurringDelays;
 use super::step_baseline::{BaselineEstimator, StepBaseline, StretchTiming};
@@ -83,6 +84,7 @@ pub struct TimelineInputs<'a> {
     /// The step lines have times of their own, so that a late one shows a delay.
     pub shows_delays: bool,
     pub recurring: &'a RecurringDelays,
+    pub data_waits: Option<DataWaits<'a>>,
     /// The periods that are never a stall: productive phases, and gaps in the log.
     pub excused_periods: &'a [Range<Time>],
     pub typical_costs: TypicalCosts,

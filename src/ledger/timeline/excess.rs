@@ -106,6 +106,13 @@ impl TimelineInputs<'_> {
         let routine_secs = routine.map_or(0.0, |routine| routine.seconds.min(unexplained));
         let mut leftover =
             self.attribute_unexplained(timeline, stretch, unexplained - routine_secs, &tolerance);
+        if let Some(waits) = &self.data_waits
+            && leftover.category == Category::Stall
+            && leftover.seconds - waits.ordinary_delay_secs(stretch, baseline.step_time)
+                <= tolerance.stall
+        {
+            leftover = Leftover::NONE;
+        }
         if routine.is_some_and(|routine| routine.is_pause) && !self.is_warmup(stretch) {
             // No step ran between the last one and a pause's start line. What a job routinely does
             // there is an evaluation that has no lines, or the preparation of one that has.

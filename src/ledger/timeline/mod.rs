@@ -9,7 +9,8 @@
 //! - `attempt_timeline` lays out one attempt up to its last step. `step_baseline` says how long its
 //!   steps should have taken, and `excess` shares the rest between pauses and stalls.
 //! - `open_ends` finds the cost of the pauses whose end is not logged.
-//! - `recurring` finds the delays that are the job's routine, and so no stalls.
+//! - `recurring` finds the delays that are the job's routine, and so no stalls. `data_waits` finds
+//!   those that are ordinary waits for data.
 //! - `after_last_step` lays out the remainder, which depends on how the attempt ends.
 //!   `flush_wait` says how much of it a buffer may hide.
 //! - `evidence` records which rule decided each pause and stall, and the job's status.
@@ -22,6 +23,7 @@
 pub mod account;
 mod after_last_step;
 mod attempt_timeline;
+mod data_waits;
 mod diverged_steps;
 pub mod evidence;
 mod excess;

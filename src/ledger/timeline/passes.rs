@@ -21,6 +21,7 @@ use std::ops::Range;
 use super::account::Account;
 use super::after_last_step::{self, AttemptEnd};
 use super::attempt_timeline::{TimelineInputs, TypicalCosts};
+use super::data_waits::DataWaits;
 use super::held_start::{self, Holdings};
 use super::recurring::{ExpectedDelays, RecurringDelays};
 use super::resolved_attempt::{self, ResolvedAttempt};
@@ -250,6 +251,7 @@ impl<'a> JobLayout<'a> {
                     .as_ref()
                     .is_none_or(|track| track.timed && !track.interpolated),
                 recurring: &learned.recurring,
+                data_waits: DataWaits::find(attempt),
                 typical_costs: learned.typical_costs,
                 fallback_baseline,
             };

@@ -76,6 +76,8 @@ pub struct StepEvent {
     /// The seconds that one step took.
     pub step_time: Option<f64>,
     pub epoch: Option<f64>,
+    /// Set only in a line that an earlier version stored. Readings now follow their line.
+    pub tflops: Option<f64>,
     pub total_steps: Option<u64>,
     pub rank: Option<u32>,
     /// The hash of a line with no step number, to recognise another rank's copy of it. Otherwise 0.
@@ -262,6 +264,7 @@ fn step_event(rule: &Rule, profile: usize, event: &Event, line: &[u8]) -> StepEv
         step: event.step,
         step_time: event.step_time,
         epoch: known[EPOCH].filter(|epoch| epoch.is_finite()),
+        tflops: None,
         total_steps: event.total_steps,
         rank: event.rank,
         fingerprint: if event.step.is_none() { fingerprint(line) } else { 0 },

@@ -14,6 +14,9 @@ use crate::ledger::attempts::track::Track;
 use crate::ledger::timeline::account::Account;
 use crate::model::digest::ReadingKind;
 
+/// Megatron's line for its second step still has the timers of the first in it.
+const MIN_WARM_UP_STEPS: u32 = 2;
+
 /// What `Amounts` can sum.
 #[derive(Clone, Copy)]
 pub enum Figure {
@@ -64,13 +67,22 @@ pub struct AttemptHistories<'a> {
     pub track: &'a Track,
     clock: StepClock,
     steps: Range<f64>,
+    warm_up_end: f64,
     /// Sorted by their first steps.
     histories: Vec<PlacedHistory<'a>>,
     sizes: Vec<StandingSize>,
 }
 
 /// Where some of a figure's values may come from.
-enum Candidate<'a> {
+struct Candidate<'a> {
+    kind: ReadingKind,
+    priority: i32,
+    /// Turns a value into the figure.
+    factor: f64,
+    values: Values<'a>,
+}
+
+enum Values<'a> {
     History { placed: &'a PlacedHistory<'a>, held_until: f64 },
     Size(f64),
 }
@@ -87,13 +99,17 @@ impl<'a> AttemptHistories<'a> {
         let track = resolved.track.as_ref().filter(|_| !steps.is_empty())?;
         let mut histories = histories::find(resolved, track, &steps);
         histories.sort_by(|a, b| first_step(a).total_cmp(&first_step(b)));
-        let sizes = histories::standing_sizes(account, resolved, track);
+        let sizes = histories::standing_sizes(account, index);
         if histories.is_empty() && sizes.is_empty() {
             return None;
         }
         let clock =
             if has_durations { StepClock::new(resolved, &steps) } else { StepClock::even(&steps) };
-        Some(Self { track, clock, steps, histories, sizes })
+        let profile = resolved.attempt.sources[0].precedence.step_profile();
+        let warm_up_steps =
+            profile.map_or(0, |profile| profile.warmup_steps).max(MIN_WARM_UP_STEPS);
+        let warm_up_end = resolved.base_step() + f64::from(warm_up_steps);
+        Some(Self { track, clock, steps, warm_up_end, histories, sizes })
     }
 
     /// Sums a figure for a job with `gpus`, from the kinds of readings that are `usable`.
@@ -103,29 +119,30 @@ impl<'a> AttemptHistories<'a> {
         gpus: Option<f64>,
         usable: fn(ReadingKind) -> bool,
     ) -> Amounts {
-        let candidates = |figure: Figure, unit: f64| {
-            let all = self.candidates(figure.kinds()).into_iter().filter(|(kind, _)| usable(*kind));
-            all.filter_map(move |(kind, candidate)| {
-                Some((kind, candidate, factor(kind, gpus)? * unit))
-            })
-        };
+        let mut kinds: Vec<(ReadingKind, f64)> =
+            figure.kinds().iter().map(|kind| (*kind, 1.0)).collect();
         let lengths = self.sizes.iter().filter(|size| size.kind == ReadingKind::SequenceLength);
-        let from_samples = (lengths.max_by_key(|size| size.priority))
-            .filter(|_| matches!(figure, Figure::Tokens))
-            .map(|length| candidates(Figure::Samples, length.value));
+        if let (Figure::Tokens, Some(length)) = (figure, lengths.max_by_key(|size| size.priority)) {
+            kinds.extend(Figure::Samples.kinds().iter().map(|kind| (*kind, length.value)));
+        }
+        let factors = (kinds.into_iter().filter(|(kind, _)| usable(*kind)))
+            .filter_map(|(kind, unit)| Some((kind, factor(kind, gpus)? * unit)));
 
-        let attempt = AttemptSteps { track: self.track, clock: &self.clock, steps: &self.steps };
+        let attempt = AttemptSteps {
+            track: self.track,
+            clock: &self.clock,
+            steps: &self.steps,
+            warm_up_end: self.warm_up_end,
+        };
         let mut gaps = vec![self.steps.clone()];
         let mut chosen: Vec<(Piece, ReadingKind)> = Vec::new();
-        for (kind, candidate, factor) in
-            candidates(figure, 1.0).chain(from_samples.into_iter().flatten())
-        {
+        for Candidate { kind, factor, values, .. } in self.candidates(factors) {
             if gaps.is_empty() {
                 break;
             }
-            let pieces = match candidate {
-                Candidate::History { placed, held_until } => attempt.pieces(placed, held_until),
-                Candidate::Size(value) => vec![Piece { steps: self.steps.clone(), value }],
+            let pieces = match values {
+                Values::History { placed, held_until } => attempt.pieces(placed, held_until),
+                Values::Size(value) => vec![Piece { steps: self.steps.clone(), value }],
             };
             let Some((first, last)) = pieces.first().zip(pieces.last()) else { continue };
             for gap in std::mem::take(&mut gaps) {
@@ -144,12 +161,14 @@ impl<'a> AttemptHistories<'a> {
         Amounts::new(&chosen, &self.clock)
     }
 
-    /// Returns the candidates with the best first: by their profile's priority, and then by kind. A
-    /// size from start-up comes after those from step lines, since batches may grow. Step lines that
-    /// lost to another profile's come last.
-    fn candidates(&self, kinds: &[ReadingKind]) -> Vec<(ReadingKind, Candidate<'_>)> {
+    /// Returns the candidates of some kinds, each with its factor, with the best first: by their
+    /// profile's priority, and then by kind. A size from start-up comes after those from step lines,
+    /// since batches may grow. Step lines that lost to another profile's come last.
+    fn candidates(&self, kinds: impl Iterator<Item = (ReadingKind, f64)>) -> Vec<Candidate<'_>> {
         let mut found = Vec::new();
-        for &kind in kinds {
+        for (kind, factor) in kinds {
+            let mut add =
+                |priority, values| found.push(Candidate { kind, priority, factor, values });
             let histories: Vec<_> =
                 self.histories.iter().filter(|placed| placed.history.kind == kind).collect();
             for (index, placed) in histories.iter().enumerate() {
@@ -157,22 +176,23 @@ impl<'a> AttemptHistories<'a> {
                 let next =
                     histories[index + 1..].iter().find(|next| next.history.priority == priority);
                 let held_until = next.map_or(self.steps.end, |next| first_step(next));
-                found.push((priority, kind, Candidate::History { placed, held_until }));
+                add(priority, Values::History { placed, held_until });
             }
-            let sizes = self.sizes.iter().filter(|size| size.kind == kind);
-            found.extend(sizes.map(|size| (size.priority, kind, Candidate::Size(size.value))));
+            for size in self.sizes.iter().filter(|size| size.kind == kind) {
+                add(size.priority, Values::Size(size.value));
+            }
         }
-        found.sort_by_key(|(priority, kind, candidate)| {
+        found.sort_by_key(|Candidate { kind, priority, values, .. }| {
             let is_uncounted =
-                matches!(candidate, Candidate::History { placed, .. } if !placed.is_counted);
+                matches!(values, Values::History { placed, .. } if !placed.is_counted);
             (
                 is_uncounted,
                 Reverse(*priority),
                 !kind.is_per_step(),
-                matches!(candidate, Candidate::Size(_)),
+                matches!(values, Values::Size(_)),
             )
         });
-        found.into_iter().map(|(_, kind, candidate)| (kind, candidate)).collect()
+        found
     }
 }
 

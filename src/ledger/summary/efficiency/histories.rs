@@ -115,12 +115,22 @@ fn numbering_by_time(
     Some((scale, if has_same_numbers { 0.0 } else { offset }))
 }
 
-/// Returns the sizes that the attempt's logs declared for it, one for each profile and kind.
-pub fn standing_sizes(
-    account: &Account<'_>,
-    resolved: &ResolvedAttempt<'_>,
-    track: &Track,
-) -> Vec<StandingSize> {
+/// Returns the sizes that hold for the attempt with this index, one for each profile and kind.
+///
+/// Trainer shows its batch size only when training ends. So an attempt that declared none has those
+/// of the job's last, if that is the same training on as many GPUs.
+pub fn standing_sizes(account: &Account<'_>, index: usize) -> Vec<StandingSize> {
+    let (resolved, last) = (&account.attempts[index], account.attempts.len() - 1);
+    let gpus = |index: usize| account.gpu_counts[index].as_ref().map(|count| count.gpus);
+    let own = declared_sizes(account, resolved);
+    if own.is_empty() && index < last && resolved.rollback.is_some() && gpus(index) == gpus(last) {
+        return declared_sizes(account, account.last_attempt());
+    }
+    own
+}
+
+fn declared_sizes(account: &Account<'_>, resolved: &ResolvedAttempt<'_>) -> Vec<StandingSize> {
+    let Some(track) = &resolved.track else { return Vec::new() };
     let attempt = resolved.attempt;
     let job_start = account.lifetime().start() - MAX_DISORDER_SECS;
     // The last line before the first step is best. Buffering may have delayed it beyond that step.

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::histories::PlacedHistory;
-use super::step_clock::StepClock;
+use super::step_clock::{Interruptions, StepClock};
 use crate::ledger::attempts::track::Track;
 use crate::model::digest::ReadingKind;
 
@@ -30,6 +30,8 @@ pub struct AttemptSteps<'a> {
     pub track: &'a Track,
     pub clock: &'a StepClock,
     pub steps: &'a Range<f64>,
+    /// The last step whose rates and waits are those of warm-up.
+    pub warm_up_end: f64,
 }
 
 impl AttemptSteps<'_> {
@@ -51,6 +53,8 @@ impl AttemptSteps<'_> {
             })
             .collect();
         if !kind.is_size() && !kind.is_running_total() {
+            let warm_up = pieces.partition_point(|piece| piece.steps.end <= self.warm_up_end);
+            pieces.drain(..warm_up.min(pieces.len().saturating_sub(1)));
             self.remove_interruptions(&mut pieces, kind, spacing);
         }
         if kind == ReadingKind::DataTime {
@@ -59,7 +63,8 @@ impl AttemptSteps<'_> {
 
         // The first reading has the warm-up in it, so the next one stands for its steps.
         let next_value = pieces.first().map(|piece| piece.value);
-        let opening_steps = self.steps.start..first_step;
+        let opening_steps =
+            self.steps.start..pieces.first().map_or(first_step, |piece| piece.steps.start);
         let opening_value = match kind {
             _ if kind.is_size() => Some(first_value),
             ReadingKind::DataTime => next_value.map(|next| {
@@ -81,31 +86,59 @@ impl AttemptSteps<'_> {
         pieces
     }
 
-    /// Corrects each reading whose interval was interrupted. A framework's timer may or may not have
-    /// run meanwhile, which leaves a range of values. The nearest undisturbed reading picks one.
+    /// Corrects each reading whose interval was interrupted, with the help of the nearest undisturbed
+    /// ones on either side.
     fn remove_interruptions(self, pieces: &mut [Piece], kind: ReadingKind, spacing: f64) {
-        let disturbed_secs = |piece: &Piece| {
+        let disturbance = |piece: &Piece| {
             let found = self.clock.interruptions(&piece.steps);
             let readings = length(&piece.steps) / spacing.max(self.track.stride);
-            (found.count as f64 >= MIN_INTERRUPTIONS_PER_READING * readings).then_some(found.secs)
+            (found.count as f64 >= MIN_INTERRUPTIONS_PER_READING * readings).then_some(found)
         };
-        let undisturbed = pieces.iter().find(|piece| disturbed_secs(piece).is_none());
-        let Some(mut usual) = undisturbed.map(|piece| piece.value) else { return };
-        for piece in pieces {
-            let Some(secs) = disturbed_secs(piece) else {
-                usual = piece.value;
-                continue;
-            };
-            let printed = piece.value;
-            let excess = secs / self.clock.secs(&piece.steps).max(f64::EPSILON);
-            let (lowest, highest) = match kind {
-                ReadingKind::DataTime => (printed - secs / length(&piece.steps), printed),
-                ReadingKind::DataTimeShare => {
-                    (printed * (1.0 + excess) - excess, printed * (1.0 + excess))
+        let disturbances: Vec<Option<Interruptions>> = pieces.iter().map(disturbance).collect();
+        let mut first = 0;
+        for group in disturbances.chunk_by(|a, b| a.is_some() == b.is_some()) {
+            let end = first + group.len();
+            let before = pieces[..first].last().map(|piece| piece.value);
+            let after = pieces.get(end).map(|piece| piece.value);
+            if let Some(usual) = before.into_iter().chain(after).reduce(f64::midpoint) {
+                for (piece, found) in pieces[first..end].iter_mut().zip(group.iter().flatten()) {
+                    piece.value = self.without_interruptions(piece, kind, found, usual);
                 }
-                _ => (printed, printed * (1.0 + excess)),
-            };
-            piece.value = usual.max(lowest).min(highest);
+            }
+            first = end;
+        }
+    }
+
+    /// A framework's timer may or may not have run during an interruption, which leaves several
+    /// possible values. Returns the one that is nearest to the `usual` value.
+    fn without_interruptions(
+        self,
+        piece: &Piece,
+        kind: ReadingKind,
+        found: &Interruptions,
+        usual: f64,
+    ) -> f64 {
+        let printed = piece.value;
+        let excess = found.secs / self.clock.secs(&piece.steps).max(f64::EPSILON);
+        let stretched = printed * (1.0 + excess);
+        // Waits are spiky, so moving each towards the usual one would cut off only the long ones.
+        let nearest = |values: &[f64]| {
+            let distance = |value: &f64| (value - usual).abs();
+            let best = values.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)));
+            best.map_or(printed, |value| value.max(0.0))
+        };
+        match kind {
+            // MMEngine's `data_time` includes its checkpoints, and nothing else says how long they took.
+            ReadingKind::DataTime | ReadingKind::DataTimeShare if found.has_open_end => {
+                printed.min(usual)
+            }
+            ReadingKind::DataTime => {
+                nearest(&[printed, printed - found.secs / length(&piece.steps)])
+            }
+            ReadingKind::DataTimeShare => {
+                nearest(&[printed, stretched, stretched - excess]).min(1.0)
+            }
+            _ => usual.max(printed).min(stretched),
         }
     }
 

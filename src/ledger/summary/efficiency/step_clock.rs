@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::ledger::normalize::lookup::between;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::model::snapshot::{Category, Segment};
 use crate::util::time::Time;
@@ -18,6 +19,8 @@ struct Reached {
 pub struct Interruptions {
     pub count: usize,
     pub secs: f64,
+    /// The end of one of them is not logged, so `secs` is only an estimate.
+    pub has_open_end: bool,
 }
 
 /// The time of an attempt's steps, kept and lost alike.
@@ -28,6 +31,8 @@ pub struct StepClock {
     work: Vec<Reached>,
     /// For each interruption, the step before it, and the seconds of it and all earlier ones.
     interruptions: Vec<Reached>,
+    /// The steps before the pauses whose end is not logged, in order. Those may have no segment.
+    open_ends: Vec<f64>,
 }
 
 impl StepClock {
@@ -53,13 +58,14 @@ impl StepClock {
             }
         }
         reach(steps.end, work_secs);
-        Self { work, interruptions }
+        let open_ends = attempt.pauses.iter().filter(|pause| pause.has_open_end());
+        Self { work, interruptions, open_ends: open_ends.filter_map(|pause| pause.step).collect() }
     }
 
     /// Returns a clock for a job with no durations, on which each step takes one second.
     pub fn even(steps: &Range<f64>) -> Self {
         let ends = [steps.start, steps.end].map(|step| Reached { step, secs: step - steps.start });
-        Self { work: ends.to_vec(), interruptions: Vec::new() }
+        Self { work: ends.to_vec(), interruptions: Vec::new(), open_ends: Vec::new() }
     }
 
     /// Returns the seconds of work in these steps.
@@ -83,9 +89,11 @@ impl StepClock {
         let [first, end] =
             [steps.start, steps.end].map(|step| all.partition_point(|one| one.step < step));
         let secs_before = |index: usize| all[..index].last().map_or(0.0, |one| one.secs);
+        let open_ends = between(&self.open_ends, steps.clone(), |step| *step).len();
         Interruptions {
-            count: end.saturating_sub(first),
+            count: end.saturating_sub(first).max(open_ends),
             secs: secs_before(end) - secs_before(first),
+            has_open_end: open_ends > 0,
         }
     }
 

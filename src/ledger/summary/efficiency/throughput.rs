@@ -4,7 +4,7 @@ use crate::ledger::summary::clock::JobClock;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
 use crate::ledger::totals::work::{MIN_STEPS, Quantity, Work, WorkSums};
-use crate::model::snapshot::{Category, Job, Seconds};
+use crate::model::snapshot::{Category, Caveat, Job, Seconds};
 
 /// Readings give a total only if they cover this share of the kept steps. The other steps are taken
 /// to be like those.
@@ -43,6 +43,9 @@ pub fn add(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobClock) {
     if has_waits && clock.has_durations {
         let productive_secs = sums.times[Category::Productive];
         efficiency.data_wait_time = Some(Seconds(waited.sum().min(productive_secs).max(0.0)));
+        if !is_complete || waited.count() < MIN_COVERED_SHARE * kept.steps {
+            job.caveats.push(Caveat::DataWaitPartial);
+        }
     }
     // The plain mean has only the `tflops` of the series that count the job's steps.
     job.avg_tflops_per_gpu = job.avg_tflops_per_gpu.or(job.efficiency.tflops_per_gpu);

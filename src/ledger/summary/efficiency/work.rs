@@ -54,9 +54,18 @@ pub fn at_cut(account: &Account<'_>, attempt_index: usize, cut: Time) -> Option<
     Some(total)
 }
 
+/// Returns the share of the compacted steps that rollbacks have discarded.
 fn share_lost_before_cut(account: &Account<'_>) -> f64 {
-    let secs = account.compacted.map_or(0.0, |compacted| compacted.productive_secs);
-    if secs > 0.0 { (account.lost_before_cut / secs).min(1.0) } else { 0.0 }
+    let Some(compacted) = account.compacted.filter(|_| account.lost_before_cut > 0.0) else {
+        return 0.0;
+    };
+    // This undoes `CompactedJob::work_between`, which knew the steps and estimated their seconds.
+    match compacted.step_time.get().zip(compacted.work) {
+        Some((step_time, work)) if account.lost_before_cut < compacted.productive_secs => {
+            (account.lost_before_cut / step_time / work.steps).min(1.0)
+        }
+        _ => 1.0,
+    }
 }
 
 /// Returns the steps that the attempt with this index did, apart from compacted ones.
@@ -66,7 +75,9 @@ pub(super) fn attempt_steps(account: &Account<'_>, index: usize) -> Range<f64> {
     let start = if index == 0 && account.compacted.is_some() {
         rollback::step_at_cut(timeline)
     } else if let Some(track) = &resolved.track {
-        resolved.base_step().min(track.first.step - 1.0)
+        // A fork of a framework that counts from 0 may count from 1.
+        let base_step = if track.first_step == 1.0 { 0.0 } else { resolved.base_step() };
+        base_step.min(track.first.step - 1.0)
     } else {
         timeline.segments.first().map_or(timeline.step, |first| first.steps.0)
     };

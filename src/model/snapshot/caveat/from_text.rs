@@ -58,6 +58,7 @@ const RECOGNIZED: &[Caveat] = &[
     Caveat::LinesTruncated,
     Caveat::LogGap { gaps: 1, min_bytes: 0 },
     Caveat::CatchingUp,
+    Caveat::DataWaitPartial,
     Caveat::InexactCompaction,
     Caveat::CompactedBeforeSync,
     Caveat::OlderJobsForgotten,

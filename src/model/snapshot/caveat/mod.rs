@@ -89,6 +89,9 @@ pub enum Caveat {
     CompactedBeforeSync,
     OlderJobsForgotten,
 
+    // Efficiency.
+    DataWaitPartial,
+
     // GPUs and cost.
     GpuCountUnknown,
     GpusOnOtherNodes,
@@ -165,6 +168,7 @@ impl Caveat {
             Self::LogGap { .. } => "log_gap",
             Self::OutputSkipped { .. } => "output_skipped",
             Self::CatchingUp => "catching_up",
+            Self::DataWaitPartial => "data_wait_partial",
             Self::InexactCompaction => "inexact_compaction",
             Self::CompactedBeforeSync => "compacted_before_sync",
             Self::OlderJobsForgotten => "older_jobs_forgotten",
@@ -359,6 +363,10 @@ impl Caveat {
             Self::CatchingUp => {
                 "The agent is still catching up with this job's logs. Its status and figures are \
                  from an earlier moment, and its totals may be far too low."
+            }
+            Self::DataWaitPartial => {
+                "The wait for data is known for only some of the job's steps, so the job may have \
+                 waited longer than is shown."
             }
             Self::InexactCompaction => {
                 "The job's history reached the agent's memory limit, and could not be compacted \

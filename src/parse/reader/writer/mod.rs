@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::pending_event::{EventBody, PendingEvent, StepEvent, Timing};
 use crate::model::digest::{
-    Digest, EventKind, LifecycleEvent, LossLine, PhaseSpan, ProgressBar, Reading, Retiming,
-    StepLane, StepSeries,
+    Digest, EventKind, LifecycleEvent, LossLine, PhaseSpan, ProgressBar, Reading, ReadingKind,
+    Retiming, StepLane, StepSeries,
 };
 use crate::model::event::Role;
 use crate::parse::frame::{MIN_SILENCE_SECS, Stream};
@@ -465,6 +465,10 @@ impl Writer {
             series.push_untimed(step);
         } else {
             series.push(step, at);
+        }
+        if let Some(value) = line.tflops {
+            let priority = self.digest.profiles[line.profile].traits.priority;
+            series.add_reading(Reading { kind: ReadingKind::TflopsPerGpu, value, priority });
         }
         if let Some(quote) = &pending.quote {
             if series.loss.first_unhealthy.is_some_and(|first| first.step == step) {
