@@ -1,7 +1,6 @@
 //! MFU through the real commands: the flags and files that give a peak, and real agents that read
 //! the NVML double. Two such agents also compare a job's GPUs across their nodes.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -14,6 +13,8 @@ use crate::common::*;
 
 /// The double's H100 has 45% tensor activity at 1,755 MHz, and its peak is rated at 1,830 MHz.
 const DOUBLES_MFU: f64 = 0.45 * 1755.0 / 1830.0;
+const TRAINER_PID: u32 = 11;
+const NEIGHBOUR_PID: u32 = 21;
 
 /// Returns the log of a job whose last step was just now, and whose next is not due for 500 seconds.
 /// `fields` are added to each step line.
@@ -28,27 +29,33 @@ fn with_100_tflops() -> String {
     slow_steps(" throughput per GPU (TFLOP/s/GPU): 100.0 |").1
 }
 
-/// A node with two GPUs, held by a process that has the log of the job's `rank` open.
+/// A node with two GPUs, which a process in the pod of the job's `rank` holds. Its `/proc` is fake.
 struct Node {
     directory: PathBuf,
     log: PathBuf,
     nvml: Nvml,
-    trainer: Process,
 }
 
 impl Node {
     fn new(cluster: &Path, rank: u32, text: &str) -> Self {
         let directory = cluster.join(format!("node-{rank}"));
-        let log = directory.join(format!("logs/llm_gpt-{rank}-x7k2p_u{rank}/main/0.log"));
+        let pod_uid = format!("{rank:08}-aaaa-bbbb-cccc-ddddeeeeffff");
+        let log = directory.join(format!("logs/llm_gpt-{rank}-x7k2p_{pod_uid}/main/0.log"));
         append(&log, text);
-        let output = File::options().append(true).open(&log).unwrap();
-        let trainer = Process::start(Command::new("sleep").arg("600").stdout(output));
+        for (pid, cgroup) in [
+            (TRAINER_PID, format!("/kubepods/pod{pod_uid}/{rank:064}")),
+            (NEIGHBOUR_PID, "/system.slice/serve.service".to_owned()),
+        ] {
+            let file = |name| directory.join(format!("proc/{pid}/{name}"));
+            append(&file("cgroup"), format!("0::{cgroup}\n"));
+            append(&file("stat"), format!("{pid} (python) S 1 {}{pid} 0", "0 ".repeat(17)));
+        }
         let mut nvml = Nvml::with_gpus(2);
         for gpu in 0..2 {
             nvml.set(gpu, "uuid", format!("GPU-{rank}-{gpu}"));
-            nvml.set_processes(gpu, &[(trainer.id(), 1 << 30)]);
+            nvml.set_processes(gpu, &[(TRAINER_PID, 1 << 30)]);
         }
-        Self { directory, log, nvml, trainer }
+        Self { directory, log, nvml }
     }
 
     fn agent(&self) -> Command {
@@ -57,7 +64,11 @@ impl Node {
             .args(["agent", "--listen=127.0.0.1:0"])
             .arg("--logs")
             .arg(self.directory.join("logs"));
-        command.arg("--state-dir").arg(self.directory.join("state"));
+        for (flag, name) in
+            [("--state-dir", "state"), ("--proc-root", "proc"), ("--cgroup-root", "cgroup")]
+        {
+            command.arg(flag).arg(self.directory.join(name));
+        }
         self.nvml.attach(&mut command).arg("--node-name").arg(self.directory.file_name().unwrap());
         command
     }
@@ -140,12 +151,11 @@ fn counters_give_an_estimate_that_survives_a_restart_of_the_agent() {
 
 #[test]
 fn there_is_no_estimate_without_the_counter_or_on_a_shared_gpu() {
-    let neighbour = Process::start(Command::new("sleep").arg("600"));
     for is_shared in [false, true] {
         let cluster = tempfile::tempdir().unwrap();
         let mut node = Node::new(cluster.path(), 0, &slow_steps("").1);
         if is_shared {
-            node.nvml.set_processes(1, &[(node.trainer.id(), 1 << 30), (neighbour.id(), 1 << 30)]);
+            node.nvml.set_processes(1, &[(TRAINER_PID, 1 << 30), (NEIGHBOUR_PID, 1 << 30)]);
         } else {
             node.nvml.set(1, "gpm", 0);
         }

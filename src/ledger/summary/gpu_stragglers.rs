@@ -4,7 +4,8 @@
 use std::collections::BTreeSet;
 
 use crate::ledger::timeline::account::Account;
-use crate::model::gpu_usage::slow_periods::{Difference, SlowPeriod, Symptom};
+use crate::model::gpu_usage::slow_periods::SlowPeriod;
+use crate::model::gpu_usage::symptom::{Difference, Symptom};
 use crate::model::snapshot::{
     Alert, Category, FiringAlert, Job, Status, Straggler, StragglerSource, Times, Timestamp,
 };

@@ -4,7 +4,7 @@
 //! in how far the power limit lowers their clocks. Each rule here leaves those differences out.
 
 use super::recent::{GpuWindows, RecentReadings, WindowMeans};
-use super::slow_periods::{Difference, Symptom};
+use super::symptom::{Difference, Symptom};
 
 /// With fewer busy GPUs in a group than this, there is no majority to differ from.
 const MIN_PEERS: usize = 3;

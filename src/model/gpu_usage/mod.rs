@@ -10,13 +10,14 @@
 //! | `energy` | the energy used over time |
 //! | `tensor` | the work of the tensor cores during steps |
 //! | `recent` | each GPU's mean readings in the last minutes |
-//! | `comparison` | the rules that find a slow GPU in those readings |
+//! | `comparison`, `symptom` | the rules that find a slow GPU in those readings, and what they find |
 //! | `slow_periods` | the periods in which GPUs were slow |
 
 mod comparison;
 mod energy;
 pub mod recent;
 pub mod slow_periods;
+pub mod symptom;
 pub mod tensor;
 
 use std::borrow::Cow;
@@ -177,7 +178,8 @@ impl GpuUsage {
 
     #[cfg(test)]
     pub fn with_throttling(periods: Vec<Throttling>) -> Self {
-        use slow_periods::{SlowPeriod, Symptom};
+        use slow_periods::SlowPeriod;
+        use symptom::Symptom;
         let periods = periods.into_iter().map(|Throttling { from, to, uuid, node, reason }| {
             let symptom = Symptom::Throttled(reason);
             SlowPeriod { from, to, uuid, node, symptom, window_secs: 60.0, is_ongoing: false }

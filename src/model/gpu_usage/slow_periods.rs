@@ -3,14 +3,12 @@
 //! Each node finds those of its own GPUs, and the nodes share one bounded list of them. The ledger
 //! names stragglers from it, and says whether throttling coincided with a slowdown.
 
-use std::mem::discriminant;
-
 use serde::{Deserialize, Serialize};
 
 use super::comparison;
 use super::recent::RecentReadings;
+use super::symptom::Symptom;
 use crate::model::gpu::device::Throttle;
-use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::{SECS_PER_HOUR, Time};
 
 /// Bounds the list, however many nodes a job has.
@@ -44,28 +42,6 @@ pub struct SlowPeriod {
     pub is_ongoing: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(remote = "Self", rename_all = "snake_case")]
-pub enum Symptom {
-    /// By heat or the hardware, and never by the power limit.
-    Throttled(Throttle),
-    /// In MHz.
-    LowClock(Difference),
-    /// In percent.
-    OddUtilization(Difference),
-    /// Written by a later version of goodput.
-    #[default]
-    Unknown,
-}
-enum_fallback!(Symptom::Unknown);
-
-/// A GPU's reading, and the median of its peers'.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Difference {
-    pub value: u16,
-    pub usual: u16,
-}
-
 /// A period in which heat or the hardware slowed one GPU.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Throttling {
@@ -74,21 +50,6 @@ pub struct Throttling {
     pub uuid: String,
     pub node: Option<String>,
     pub reason: Throttle,
-}
-
-impl Symptom {
-    pub fn is_same_kind(&self, other: &Self) -> bool {
-        discriminant(self) == discriminant(other)
-    }
-
-    fn severity(self) -> u16 {
-        match self {
-            Self::LowClock(reading) | Self::OddUtilization(reading) => {
-                reading.value.abs_diff(reading.usual)
-            }
-            Self::Throttled(_) | Self::Unknown => 0,
-        }
-    }
 }
 
 impl SlowPeriod {
