@@ -5,7 +5,7 @@ use fastrand::Rng;
 
 use super::script::{OOM, Rank, Script};
 use super::simulated::seeds;
-use crate::model::snapshot::{AccountedJob, Advice, AdviceKind};
+use crate::model::snapshot::{AccountedJob, Advice, AdviceKind, Category};
 
 const HOUR: f64 = 3600.0;
 const STEP_TIME: f64 = 30.0;
@@ -48,7 +48,7 @@ impl Scenario {
 
     /// Returns a job of eight hours with nothing much to improve.
     fn healthy() -> Self {
-        Self { steps: 1000, ..Self::blocking(40, 10.0, 12.0 * HOUR) }
+        Self { steps: 1000, ..Self::blocking(20, 2.0, 24.0 * HOUR) }
     }
 
     fn run(self, seed: u64) -> AccountedJob {
@@ -199,13 +199,13 @@ fn async_checkpoints_that_wait_for_each_other_gain_what_the_advice_promised() {
 }
 
 /// Asserts that following the advice shortens the job by about the promised time, and gives about
-/// the promised goodput. A job that never fails has no advice on failures, and is left out.
+/// the promised goodput. A job that happens to lose little work needs no checkpoints, and is left out.
 #[track_caller]
 fn assert_saving_kept(scenario: Scenario, kind: AdviceKind, follow: impl Fn(&Advice) -> Scenario) {
     let mut runs = Vec::new();
     for seed in seeds(8) {
         let job = scenario.run(seed);
-        if kind == AdviceKind::NoCheckpoints && job.interruption_count == 0 {
+        if kind == AdviceKind::NoCheckpoints && job.times.get(Category::LostWork) < Some(HOUR) {
             continue;
         }
         let advice = job.advice.iter().find(|advice| advice.kind == kind);
@@ -254,4 +254,30 @@ fn starting_faster_saves_what_the_advice_promised() {
         startup_secs: 300.0,
         ..scenario
     });
+}
+
+#[test]
+fn loading_data_in_time_saves_what_the_advice_promised() {
+    let scenario = Scenario { data_wait_secs: 20.0, ..Scenario::healthy() };
+    assert_saving_kept(scenario, AdviceKind::DataLoading, |_| Scenario::healthy());
+}
+
+#[test]
+fn keeping_the_best_pace_saves_what_the_advice_promised() {
+    let scenario = Scenario { slowdown_secs: 20.0, ..Scenario::healthy() };
+    assert_saving_kept(scenario, AdviceKind::Slowdown, |_| Scenario::healthy());
+}
+
+#[test]
+fn data_loading_and_a_slowdown_save_separate_parts_of_the_steps() {
+    let never = 1e12;
+    let scenario = Scenario { mean_secs_between_failures: never, ..Scenario::healthy() };
+    let job = Scenario { data_wait_secs: 10.0, slowdown_secs: 30.0, ..scenario }.run(0);
+    let [slowdown, data] = &job.advice[..] else { panic!("{:#?}", job.advice) };
+    assert_eq!([slowdown.kind, data.kind], [AdviceKind::Slowdown, AdviceKind::DataLoading]);
+    assert!(slowdown.title.contains("from step 501") && data.arithmetic.contains("upper bound"));
+    for (advice, want_secs) in [(slowdown, 500.0 * 30.0), (data, 1000.0 * 10.0)] {
+        assert!((advice.saved_seconds.unwrap().0 / want_secs - 1.0).abs() < 0.02, "{advice:#?}");
+        assert!(advice.overlaps.is_empty() && advice.goodput < job.goodput, "{advice:#?}");
+    }
 }

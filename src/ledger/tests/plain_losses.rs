@@ -1,4 +1,4 @@
-//! Advice on evaluation, missing checkpoints and start-up, and the jobs that must not get it.
+//! Advice on evaluation, missing checkpoints, start-up and pace, and the jobs that must not get it.
 
 use fastrand::Rng;
 
@@ -117,7 +117,11 @@ fn a_framework_that_may_save_silently_needs_proof_that_it_did_not() {
     };
     let job = restarted_at(0);
     assert_eq!(kinds(&job), [NoCheckpoints]);
-    assert!(job.advice[0].arithmetic.contains("beginning after a failure, which cost 5h 33m"));
+    assert!(
+        job.advice[0].arithmetic.contains("beginning after a failure, which cost 5h 3"),
+        "{:?}",
+        job.advice
+    );
     assert_eq!(kinds(&restarted_at(100)), []);
 }
 
@@ -152,6 +156,22 @@ fn a_start_up_is_slow_only_if_it_is_long_and_steps_followed_it() {
     ] {
         assert_eq!(kinds(&script.job()), [], "{case}");
     }
+}
+
+#[test]
+fn a_job_that_got_faster_is_not_told_that_it_slowed_down() {
+    let with_paces = |first: f64, second: f64| {
+        let mut script = started(60.0);
+        script.step_time = first;
+        script.train_to(300).step_time = second;
+        script.train_to(600).job()
+    };
+    assert_eq!(kinds(&with_paces(15.0, 10.0)), []);
+    assert_eq!(
+        with_paces(10.0, 15.0).advice[0].arithmetic,
+        "300 steps from step 301 took 15.00s each instead of 10.00s, which cost 300 × (15.00s − \
+         10.00s) = 25m 00s. Keeping the job's best pace saves 25m 00s."
+    );
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::util::text::format_duration;
 /// A smaller share of the steps' time is an ordinary loader's, and much of it overlaps GPU work.
 const MIN_DATA_WAIT_SHARE: f64 = 0.1;
 /// A slowdown is explained by its steps alone if they account for its cost to within this share.
-const MAX_UNEXPLAINED_SHARE: f64 = 0.02;
+const MAX_UNEXPLAINED_SHARE: f64 = 0.05;
 
 pub fn load_data_faster(job: &Job) -> Option<Advice> {
     let productive_secs = job.times.get(Category::Productive)?;
@@ -29,17 +29,22 @@ pub fn load_data_faster(job: &Job) -> Option<Advice> {
 }
 
 pub fn regain_pace(job: &Job) -> Option<Advice> {
-    let saved_secs = job.efficiency.slowdown_time?.0.min(job.times.get(Category::Productive)?);
     let lost_secs = |slowdown: &Slowdown| slowdown.lost_time.map_or(0.0, |time| time.0);
-    let slowdowns = job.efficiency.slowdowns.iter();
-    let worst = slowdowns.max_by(|a, b| lost_secs(a).total_cmp(&lost_secs(b)))?;
+    let (opening, later): (Vec<&Slowdown>, Vec<&Slowdown>) =
+        job.efficiency.slowdowns.iter().partition(|slowdown| opens_job(slowdown, job));
+    let total_secs = job.efficiency.slowdown_time?.0.min(job.times.get(Category::Productive)?);
+    let saved_secs = total_secs - opening.into_iter().map(lost_secs).sum::<f64>();
+    let worst = later.into_iter().max_by(|a, b| lost_secs(a).total_cmp(&lost_secs(b)))?;
     let (slow_secs, best_secs) = (worst.step_time?.0, worst.best_step_time?.0);
     let from = match (worst.from_step, worst.offset) {
         (Some(step), _) => format!("from step {step}"),
         (None, offset) => format!("after {}", format_duration(offset?.0)),
     };
 
-    let steps = (worst.duration?.0 / slow_secs).round();
+    let steps = match worst.from_step.zip(worst.to_step) {
+        Some((first, last)) => last.saturating_sub(first) as f64 + 1.0,
+        None => (worst.duration?.0 / slow_secs).round(),
+    };
     let excess_secs = steps * (slow_secs - best_secs);
     let mut arithmetic = format!(
         "{steps} steps {from} took {slow} each instead of {best}, which cost {steps} × ({slow} − \
@@ -51,7 +56,7 @@ pub fn regain_pace(job: &Job) -> Option<Advice> {
     let is_notable = |seconds: f64| seconds > MAX_UNEXPLAINED_SHARE * saved_secs;
     if is_notable(excess_secs - lost_secs(worst)) {
         let lost = format_duration(lost_secs(worst));
-        arithmetic += &format!(" Of that, {lost} is neither data wait nor lost work.");
+        arithmetic += &format!(" Without data wait, stalls and lost work, that is {lost}.");
     }
     if is_notable(saved_secs - lost_secs(worst)) {
         let others = format_duration(saved_secs - lost_secs(worst));
@@ -73,6 +78,16 @@ pub fn regain_pace(job: &Job) -> Option<Advice> {
     };
     let title = format!("Find what slowed the steps {from}: {check}");
     Some(new_advice(AdviceKind::Slowdown, title, arithmetic, saved_secs))
+}
+
+/// Whether the slow steps are the job's first. It then did not slow down, but got faster.
+fn opens_job(slowdown: &Slowdown, job: &Job) -> bool {
+    if slowdown.from_step.is_some() {
+        return slowdown.from_step <= job.first_step;
+    }
+    let startup_secs = job.times.get(Category::Startup).unwrap_or(0.0);
+    let times = slowdown.offset.zip(slowdown.step_time);
+    times.is_some_and(|(offset, step_time)| offset.0 <= startup_secs + 2.0 * step_time.0)
 }
 
 /// Formats with four significant digits. A difference of two step times is multiplied by many
