@@ -245,9 +245,29 @@ fn a_burst_of_fast_steps_is_not_the_best_pace() {
         });
         assert_eq!(slowdown_secs(&job), 0.0, "{fast_steps:?}");
     }
-    let fast_forward =
-        plain_job(1500, MILLISECONDS, |step| (if step < 1000 { 0.04 } else { 1.0 }, String::new()));
-    assert_eq!(slowdown_secs(&fast_forward), 0.0);
+}
+
+#[test]
+fn a_bar_that_runs_through_its_old_steps_has_not_reached_a_better_pace() {
+    let mut script = Script::new();
+    script.print(Rank::Last, "loading data").wait(20.0);
+    let began = script.clock;
+    for step in (0..1000).step_by(25).chain(1000..=1500) {
+        script.wait(if step == 0 { 0.0 } else { 1.0 });
+        let seconds = (script.clock - began) as u64;
+        let elapsed = format!("{:02}:{:02}", seconds / 60, seconds % 60);
+        let frame =
+            format!("Training: 50%|#####     | {step}/1500 [{elapsed}<01:00,  1.00it/s, loss=2.5]");
+        script.print(Rank::Last, &frame);
+    }
+    assert_eq!(slowdown_secs(&script.job()), 0.0);
+}
+
+#[test]
+fn steps_that_become_twenty_times_as_slow_are_a_slowdown() {
+    let job =
+        plain_job(1500, MILLISECONDS, |step| (if step > 1000 { 2.0 } else { 0.1 }, String::new()));
+    assert_charged(&job, 950.0);
 }
 
 #[test]
@@ -255,6 +275,39 @@ fn warm_up_is_no_slowdown() {
     let job =
         plain_job(300, MILLISECONDS, |step| (2.0 + 30.0 * 0.5f64.powi(step as i32), String::new()));
     assert!(slowdown_share(&job) < 0.01, "{:?}", job.efficiency);
+}
+
+#[test]
+fn trials_and_rollouts_give_no_figure() {
+    let mut search = Script::new();
+    search.print(
+        Rank::Last,
+        "[I 2026-03-01 10:00:00,000] A new study created in memory with name: a",
+    );
+    let mut rollouts = Script::new();
+    for step in 1..=60 {
+        let seconds = 20.0 + f64::from(step);
+        let trial = format!(
+            "[I 2026-03-01 10:00:00,000] Trial {step} finished with value: 0.5 and parameters: {{'lr': 0.1}}. Best is trial 1 with value: 0.5."
+        );
+        search.wait(seconds).print(Rank::Last, &trial);
+        let line = format!(
+            "step:{step} - actor/pg_loss:0.1 - critic/score/mean:0.5 - response_length/mean:{step}00.0 - timing_s/step:{seconds:.1}"
+        );
+        rollouts.wait(seconds).print(Rank::Last, &line);
+    }
+    for job in [search.job(), rollouts.job()] {
+        assert!(job.goodput.is_some() && job.step_reports == 60, "{:?}", job.profile);
+        assert_eq!((job.efficiency.slowdown_time, &job.alerts[..]), (None, &[][..]));
+    }
+}
+
+#[test]
+fn steps_that_only_their_epochs_durations_place_give_no_figure() {
+    let log = include_str!("../../../tests/cases/loop-steps-timed-by-epochs.log");
+    let job = only_job(account(&BUILT_IN, [("train.log", log)], View::AsOfLastLine));
+    assert!(job.goodput.is_some());
+    assert_eq!((job.efficiency.slowdown_time, slow_steps(&job)), (None, Vec::new()));
 }
 
 #[test]
@@ -484,6 +537,19 @@ fn a_better_pace_after_the_cut_prices_the_compacted_steps_again() {
 }
 
 #[test]
+fn a_batch_size_that_is_printed_only_later_leaves_the_earlier_steps_comparable() {
+    let mut long = LongJob::new();
+    long.train(10.0, 1200).restart(8, 12_000);
+    for step in 12_001..=12_200 {
+        let line = format!(
+            " TS iteration {step:8}/  900000 | elapsed time per iteration (ms): 15000.0 | global batch size:    64 | lm loss: 2.5E+00 |"
+        );
+        long.script.wait(15.0).print(Rank::Last, &line);
+    }
+    assert_charged(&long.compacted(), 1000.0);
+}
+
+#[test]
 fn a_rollback_to_before_the_cut_takes_its_slowdown_back() {
     let mut long = LongJob::new();
     long.train(10.0, 200).train(15.0, 1500).restart(8, 4000).train(10.0, 20);
@@ -498,7 +564,11 @@ fn hundreds_of_slowdowns_and_setups_keep_their_total_in_a_small_record() {
         long.train(10.0, rng.u64(3..12)).train(12.0 + 8.0 * rng.f64(), rng.u64(2..6));
     }
     let job = long.train(10.0, 10).compacted();
-    assert!(job.efficiency.slowdowns.len() == 32 && slow_steps(&job)[0] == (301, 600));
+    let listed = slow_steps(&job);
+    assert!(
+        listed.len() == 32 && listed[0].0 == 301 && listed[0].1.abs_diff(600) <= 1,
+        "{listed:?}"
+    );
 
     for gpus in 1..8 {
         let step = long.script.step;

@@ -12,15 +12,12 @@ use crate::util::time::Time;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PaceHistory {
-    /// The setups that the job has used most recently.
+    /// The setups that the job has used most recently, oldest first.
     pub groups: Vec<StepGroup>,
     /// The slowdown time of the setups that are no longer kept.
     pub settled_secs: f64,
     /// The productive time whose steps could not be compared with any others.
     pub uncompared_secs: f64,
-    /// The productive time before the cut when this was stored. If the job has less now, a rollback
-    /// has discarded the newest steps.
-    pub productive_secs: f64,
     /// How many of the job's stages had ended at the cut.
     pub stage: usize,
     /// All steps, in order, for the chart of step time.
@@ -39,8 +36,8 @@ pub struct StepGroup {
     pub variation: Variation,
 }
 
-/// What two attempts must share for their step times to be compared.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// What decides whether the step times of two attempts can be compared.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Setup {
     pub stage: usize,
@@ -50,7 +47,8 @@ pub struct Setup {
     pub is_numbered: bool,
     /// The name of the unit of `StepRun::work`. `None` if that counts steps.
     pub work_unit: Option<String>,
-    /// Set only if the work is unknown. Another total is then the only sign of another batch size.
+    /// The work is a printed rate times the step time.
+    pub is_work_from_rate: bool,
     pub total_steps: Option<u64>,
 }
 

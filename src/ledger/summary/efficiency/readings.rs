@@ -6,6 +6,7 @@ use super::amounts::{Amounts, AttemptHistories, Figure};
 use super::step_clock::step_at;
 use super::work::{attempt_steps, whole_gpus};
 use crate::ledger::timeline::account::Account;
+use crate::model::digest::ReadingKind;
 use crate::model::snapshot::Segment;
 use crate::util::time::Time;
 
@@ -31,6 +32,8 @@ pub struct AttemptReadings<'a> {
     work_unit: Option<WorkUnit>,
     /// What `work` is multiplied by.
     work_factor: f64,
+    /// The work is a printed rate times the step time, and so has the noise of both.
+    pub is_work_from_rate: bool,
 }
 
 impl<'a> AttemptReadings<'a> {
@@ -41,6 +44,7 @@ impl<'a> AttemptReadings<'a> {
             work: Amounts::default(),
             work_unit: None,
             work_factor: 1.0,
+            is_work_from_rate: false,
         };
         let steps = attempt_steps(account, attempt_index);
         let Some(histories) = AttemptHistories::find(account, attempt_index, steps, true) else {
@@ -57,6 +61,8 @@ impl<'a> AttemptReadings<'a> {
         ] {
             let work = histories.amounts(figure, Some(gpus), |_| true);
             if !work.is_empty() {
+                let counts = histories.amounts(figure, Some(gpus), ReadingKind::is_per_step);
+                readings.is_work_from_rate = counts.is_empty();
                 return Self { work, work_unit: Some(unit), work_factor: factor, ..readings };
             }
         }

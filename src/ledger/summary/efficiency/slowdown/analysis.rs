@@ -3,23 +3,18 @@
 use std::ops::Range;
 
 use super::best_pace::BestPace;
-use super::blocks::{self, Block, Measured};
+use super::blocks::{self, Block};
+use super::grouping::{self, ComparableSteps};
 use super::search::Search;
-use super::steps::{self, RecentSteps};
+use super::steps;
 use crate::ledger::timeline::account::Account;
-use crate::ledger::totals::pace_history::{PaceHistory, Setup, StepGroup, StepRun, Variation};
+use crate::ledger::totals::pace_history::{PaceHistory, Setup, StepRun, Variation};
 use crate::ledger::totals::sums::Sums;
 use crate::model::snapshot::{Category, Times};
 use crate::util::time::Time;
 
 /// Steps whose longest blocks still vary by more than this share have no pace to speak of.
 const MAX_BLOCK_DEVIATION: f64 = 0.25;
-/// Work that is derived from a printed rate is noisy. It is taken to be constant if all steps, but for
-/// this share at each end, lie within this factor.
-const EXTREME_WORK_SHARE: f64 = 0.02;
-const CONSTANT_WORK_FACTOR: f64 = 1.1;
-/// A smaller fall of the compacted productive time is rounding, and no rollback.
-const MIN_ROLLBACK_SECS: f64 = 0.1;
 
 /// A job's steps over its whole life, and which of them were slow.
 pub struct Analysis {
@@ -50,15 +45,9 @@ pub struct Group {
 impl Analysis {
     pub fn new(account: &Account<'_>, sums: &Sums) -> Self {
         let history = compacted_history(account, sums);
-        let mut recent = steps::by_setup(account);
-        let mut groups = Vec::new();
-        for stored in history.groups {
-            let steps = recent.by_setup.remove(&stored.setup).unwrap_or_default();
-            groups.extend(Group::new(stored, steps));
-        }
-        for (setup, steps) in recent.by_setup {
-            groups.extend(Group::new(StepGroup { setup, ..StepGroup::default() }, steps));
-        }
+        let recent = steps::by_attempt(account);
+        let comparable = grouping::group(history.groups, recent.attempts);
+        let mut groups: Vec<Group> = comparable.into_iter().filter_map(Group::new).collect();
         groups.sort_by(|a, b| a.latest().end.total_cmp(&b.latest().end));
         Self {
             groups,
@@ -76,18 +65,15 @@ impl Analysis {
 }
 
 impl Group {
-    fn new(mut stored: StepGroup, mut recent: RecentSteps) -> Option<Self> {
-        flatten_constant_work(&mut stored, &mut recent.measured);
-        let measured = blocks::measure_variation(&recent.measured, recent.resolution);
+    fn new(ComparableSteps { stored, recent, resolution }: ComparableSteps) -> Option<Self> {
+        let measured = blocks::measure_variation(&recent, resolution);
         let known = measured.or(Some(stored.variation).filter(|old| old.block_intervals > 0.0));
         let variation = known.unwrap_or_default();
         let mut blocks: Vec<Block> =
             stored.runs.iter().map(|run| Block { run: *run, usual_pace: run.pace() }).collect();
         let block_intervals = variation.block_intervals.max(1.0);
-        blocks.extend(blocks::without_outliers(
-            &recent.measured,
-            Variation { block_intervals, ..variation },
-        ));
+        blocks
+            .extend(blocks::without_outliers(&recent, Variation { block_intervals, ..variation }));
 
         let (best, slowdowns) = known
             .filter(|variation| variation.block_deviation <= MAX_BLOCK_DEVIATION)
@@ -133,30 +119,24 @@ impl Group {
     }
 }
 
-/// Returns the job's productive time before a cut, which must not be earlier than its own.
-pub fn productive_secs_before(account: &Account<'_>, sums: &Sums, cut: Time) -> f64 {
-    let later = Times::between(&account.timeline, cut, f64::MAX);
-    (sums.times[Category::Productive] - later[Category::Productive]).max(0.0)
-}
-
 /// Returns the steps before the cut, with the rollbacks since then applied to them.
 fn compacted_history(account: &Account<'_>, sums: &Sums) -> PaceHistory {
     let Some(compacted) = account.compacted else { return PaceHistory::default() };
-    let productive_secs = productive_secs_before(account, sums, compacted.cut);
+    let since_cut = Times::between(&account.timeline, f64::MIN, f64::MAX);
+    let productive_secs =
+        (sums.times[Category::Productive] - since_cut[Category::Productive]).max(0.0);
     let Some(mut history) = compacted.pace_history.clone() else {
         // An earlier version kept no step times.
         return PaceHistory { uncompared_secs: productive_secs, ..PaceHistory::default() };
     };
-    let mut discarded_secs = history.productive_secs - productive_secs;
-    if discarded_secs >= MIN_ROLLBACK_SECS {
-        let groups = history.groups.iter_mut();
-        let mut runs: Vec<&mut StepRun> =
-            groups.flat_map(|group| group.runs.iter_mut().chain(&mut group.unlisted)).collect();
-        runs.sort_by(|a, b| b.end.total_cmp(&a.end));
-        for run in runs {
-            let seconds = discarded_secs.min(run.kept_secs);
-            run.kept_secs -= seconds;
-            discarded_secs -= seconds;
+    if account.lost_before_cut > 0.0 {
+        let kept_step = lowest_kept_step(account);
+        for group in history.groups.iter_mut().filter(|group| group.setup.stage == history.stage) {
+            for run in group.runs.iter_mut().chain(&mut group.unlisted) {
+                let steps = (run.to_step - run.from_step).max(f64::MIN_POSITIVE);
+                let kept_share = ((kept_step - run.from_step) / steps).clamp(0.0, 1.0);
+                run.kept_secs = run.kept_secs.min(kept_share * run.seconds);
+            }
         }
         history.settled_secs = history.settled_secs.min(productive_secs);
         history.uncompared_secs = history.uncompared_secs.min(productive_secs);
@@ -164,30 +144,10 @@ fn compacted_history(account: &Account<'_>, sums: &Sums) -> PaceHistory {
     history
 }
 
-/// Gives every step the same work if the differences are only noise, which would pass for changes of
-/// pace.
-fn flatten_constant_work(stored: &mut StepGroup, recent: &mut [Measured]) {
-    let recent = recent.iter_mut().map(|part| &mut part.run);
-    let mut runs: Vec<&mut StepRun> =
-        stored.runs.iter_mut().chain(&mut stored.unlisted).chain(recent).collect();
-    runs.sort_by(|a, b| a.work_per_step().total_cmp(&b.work_per_step()));
-    let steps: f64 = runs.iter().map(|run| run.steps).sum();
-    let quantile = |share: f64| {
-        let mut steps_so_far = 0.0;
-        let run = runs.iter().find(|run| {
-            steps_so_far += run.steps;
-            steps_so_far >= share * steps
-        });
-        run.map(|run| run.work_per_step())
-    };
-    let quantiles = [EXTREME_WORK_SHARE, 0.5, 1.0 - EXTREME_WORK_SHARE].map(quantile);
-    if let [Some(least), Some(usual), Some(most)] = quantiles
-        && most <= CONSTANT_WORK_FACTOR * least
-    {
-        let is_noise = |run: &&mut StepRun| {
-            (usual / CONSTANT_WORK_FACTOR..=usual * CONSTANT_WORK_FACTOR)
-                .contains(&run.work_per_step())
-        };
-        runs.into_iter().filter(is_noise).for_each(|run| run.work = usual * run.steps);
-    }
+/// Returns the lowest step that the stage at the cut has gone back to since.
+fn lowest_kept_step(account: &Account<'_>) -> f64 {
+    let stage = account.attempts.iter().take_while(|attempt| !attempt.attempt.ends_stage);
+    let restored = stage.filter_map(|attempt| Some(attempt.rollback.as_ref()?.to.step));
+    let healthy = account.attempts[0].divergence.map(|divergence| divergence.kept_step());
+    restored.chain(healthy).fold(f64::MAX, f64::min)
 }

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 
 use super::blocks::Block;
 use crate::ledger::totals::pace_history::{StepRun, Variation};
-use crate::util::statistics::median;
 
 /// A pace is sustained once it has been held for this share of the job's steps and of their time,
 /// within the limits below. Anything shorter may be skipped steps, or an epoch's small last batches.
@@ -16,9 +15,6 @@ const MAX_SUSTAINED_STEPS: f64 = 100.0;
 const MIN_SUSTAINED_BLOCKS: f64 = 3.0;
 const MIN_SUSTAINED_INTERVALS: f64 = 5.0;
 const MIN_SUSTAINED_TICKS: f64 = 10.0;
-/// Steps that are this many times as fast as the median may be a resumed job skipping its batches,
-/// so they must last for `MAX_SUSTAINED_SECS`.
-const FAST_FORWARD_FACTOR: f64 = 10.0;
 /// Blocks are at the same pace if they differ by less than this share, or by this many standard
 /// deviations.
 const SAME_PACE_SHARE: f64 = 0.04;
@@ -104,20 +100,14 @@ impl BestPace {
 /// Returns the lowest pace that no block exceeded for long enough.
 fn lowest_sustained_pace(blocks: &[Block], variation: Variation) -> Option<f64> {
     let all = StepRun::sum(blocks.iter().map(|block| &block.run))?;
-    let median_pace = median(blocks.iter().map(|block| (block.usual_pace, block.run.seconds)))?;
     let min_secs = (SUSTAINED_SHARE * all.seconds)
         .clamp(MIN_SUSTAINED_SECS, MAX_SUSTAINED_SECS)
         .max(MIN_SUSTAINED_TICKS * variation.resolution);
     let min_steps = (SUSTAINED_SHARE * all.steps).min(MAX_SUSTAINED_STEPS);
     let min_intervals =
         MIN_SUSTAINED_INTERVALS.max(MIN_SUSTAINED_BLOCKS * variation.block_intervals);
-    let lowest = |min_secs: f64, min_pace: f64| {
-        let paces = highest_paces_of_windows(blocks, [min_secs, min_steps, min_intervals]);
-        paces.filter(move |pace| *pace > min_pace)
-    };
-    lowest(min_secs, median_pace / FAST_FORWARD_FACTOR)
-        .chain(lowest(min_secs.max(MAX_SUSTAINED_SECS), 0.0))
-        .reduce(f64::min)
+    let paces = highest_paces_of_windows(blocks, [min_secs, min_steps, min_intervals]);
+    paces.filter(|pace| *pace > 0.0).reduce(f64::min)
 }
 
 /// Returns the highest usual pace in each shortest window of blocks that has these seconds, steps and

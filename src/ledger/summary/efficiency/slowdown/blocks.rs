@@ -7,6 +7,9 @@ use crate::ledger::totals::pace_history::{StepRun, Variation};
 
 /// Blocks are steady if their pace has at most this standard deviation, as a share of itself.
 const STEADY_DEVIATION: f64 = 0.03;
+/// This deviation is enough if longer blocks vary more. The pace then changes often, and blocks that
+/// were long enough to be steady would average those changes away.
+const NEARLY_STEADY_DEVIATION: f64 = 0.06;
 /// Fewer blocks than this do not show how much the pace varies.
 const MIN_BLOCKS: f64 = 8.0;
 /// Of the differences between neighbouring blocks, the largest may be changes of pace or lone
@@ -54,6 +57,8 @@ pub fn measure_variation(measured: &[Measured], resolution: f64) -> Option<Varia
         let block_deviation = deviation(measured, block_intervals);
         if steadiest.is_none_or(|steadiest| block_deviation < steadiest.block_deviation) {
             steadiest = Some(Variation { block_intervals, block_deviation, resolution });
+        } else if steadiest.is_some_and(|found| found.block_deviation <= NEARLY_STEADY_DEVIATION) {
+            break;
         }
         if block_deviation <= STEADY_DEVIATION {
             break;

@@ -61,6 +61,10 @@ impl NormalSteps {
             HIDDEN_SECS_PER_PLACEMENT_ERROR * (self.sum.step_time() + self.resolution);
         let noise = LEVEL_STANDARD_ERRORS * self.standard_error * mean_pace;
         let by_chance = (2.0 * noise + hidden_secs / work) / full_rise;
+        if level_squared < -1.0 - by_chance {
+            // The line passes above all the normal steps.
+            return None;
+        }
         let level_share = if level_squared > by_chance { level_squared.sqrt() } else { 0.0 };
         let pace = mean_pace - (1.0 - level_share).powi(2) * full_rise / 2.0;
 

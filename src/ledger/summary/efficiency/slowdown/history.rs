@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::analysis::{self, Analysis, Group};
+use super::analysis::{Analysis, Group};
 use super::{MAX_LISTED, chart, steps};
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::pace_history::{PaceHistory, StepGroup, StepRun};
@@ -25,13 +25,12 @@ pub fn at_cut(account: &Account<'_>, sums: &Sums, cut: Time) -> PaceHistory {
         groups: Vec::new(),
         settled_secs: analysis.settled_secs,
         uncompared_secs: analysis.ungrouped_secs(account, cut),
-        productive_secs: analysis::productive_secs_before(account, sums, cut),
         stage: steps::stage_at_cut(account) + ended_stages.count(),
         chart: chart::before(account, cut),
     };
     for group in analysis.groups.into_iter().rev().filter_map(|group| part_before(group, cut)) {
         if history.groups.len() < MAX_GROUPS {
-            history.groups.push(reduce(group));
+            history.groups.insert(0, reduce(group));
         } else {
             history.settled_secs += group.slowdown_secs();
             history.uncompared_secs += group.uncompared_secs();

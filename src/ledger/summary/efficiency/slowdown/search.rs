@@ -149,7 +149,7 @@ impl Search<'_> {
         let all = self.sum(range.clone());
         let all_best_secs: f64 =
             self.blocks[range.clone()].iter().map(|block| best.seconds_for(&block.run)).sum();
-        let min_change = SPLIT_FACTOR.ln();
+        let min_jump = SPLIT_FACTOR.ln().max(MIN_STANDARD_ERRORS * self.variation.block_deviation);
         let (mut seconds, mut best_secs, mut intervals) = (0.0, 0.0, 0.0);
         let mut largest: Option<(usize, f64)> = None;
         for index in range.start + 1..range.end {
@@ -164,8 +164,8 @@ impl Search<'_> {
                 .map(|index| self.blocks[index.clamp(range.start, range.end - 1)].usual_pace);
             let at_once = (new / old).ln() * change.signum();
             let significance = change * change * intervals * (all.intervals - intervals);
-            if change.abs() >= min_change
-                && at_once >= MIN_SUDDEN_SHARE * change.abs()
+            if change.abs() >= MIN_EXCESS_SHARE
+                && at_once >= min_jump.max(MIN_SUDDEN_SHARE * change.abs())
                 && self.is_long_enough(intervals.min(all.intervals - intervals))
                 && largest.is_none_or(|(_, highest)| significance > highest)
             {

@@ -1,39 +1,53 @@
 //! Takes the time, the work and the data wait of a job's steps from its account.
 
-use std::collections::BTreeMap;
-
 use super::blocks::Measured;
 use crate::ledger::attempts::track::{Stretch, Track, TrackPoint};
+use crate::ledger::checkpoints::restore::Restored;
+use crate::ledger::summary::clock::JobClock;
 use crate::ledger::summary::efficiency::readings::{AttemptReadings, WorkUnit};
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::ledger::totals::pace_history::{Setup, StepRun};
+use crate::model::digest::TimeBasis;
 use crate::model::snapshot::Category;
+use crate::util::statistics::median;
 use crate::util::time::Time;
 
 /// A late step line is a lone delay if no other is late within this many reporting intervals. More
 /// frequent delays are part of the pace, as when every fourth step waits for a data loader.
 const LONE_DELAY_INTERVALS: f64 = 8.0;
+/// A progress bar whose first steps are this many times as fast as its median is skipping the batches
+/// that it has trained on before. With no sign of a restore, that must be over within these seconds.
+const FAST_FORWARD_FACTOR: f64 = 10.0;
+const MAX_FAST_FORWARD_SECS: f64 = 600.0;
+/// A step line within this time of a cut is the first that compaction kept, and not its attempt's first.
+const AT_CUT_SECS: f64 = 1e-3;
+/// An interval with less than this share of the usual steps is a poor sample of the pace.
+const MIN_INTERVAL_STRIDE_SHARE: f64 = 0.05;
+/// A shorter pause is rounding.
+const MIN_PAUSE_SECS: f64 = 1e-3;
 
-/// The steps since the cut of the attempts that share a setup.
-#[derive(Default)]
-pub struct RecentSteps {
+/// One attempt's steps since the cut.
+pub struct AttemptSteps {
+    pub setup: Setup,
     /// In order.
     pub measured: Vec<Measured>,
-    /// One tick of the coarsest clock, in seconds.
+    /// One tick of the clock, in seconds.
     pub resolution: f64,
 }
 
 /// A job's steps since the cut.
 #[derive(Default)]
 pub struct JobSteps {
-    pub by_setup: BTreeMap<Setup, RecentSteps>,
+    /// In order.
+    pub attempts: Vec<AttemptSteps>,
     /// The attempts whose steps cannot be compared with any others, by their indexes.
     pub incomparable_attempts: Vec<usize>,
 }
 
-pub fn by_setup(account: &Account<'_>) -> JobSteps {
+pub fn by_attempt(account: &Account<'_>) -> JobSteps {
     let is_uneven = are_steps_uneven(account);
+    let basis = JobClock::for_account(account).basis;
     let mut steps = JobSteps::default();
     let mut stage = stage_at_cut(account);
     for (index, attempt) in account.attempts.iter().enumerate() {
@@ -44,7 +58,7 @@ pub fn by_setup(account: &Account<'_>) -> JobSteps {
         let work_unit = readings.work_unit();
         // A count of samples does not show that the responses have grown longer.
         let shows_size = work_unit.is_some_and(|unit| unit != WorkUnit::Samples);
-        if !has_measured_times(track) || (is_uneven && !shows_size) {
+        if !has_measured_times(attempt, track, basis) || (is_uneven && !shows_size) {
             steps.incomparable_attempts.push(index);
             continue;
         }
@@ -53,20 +67,23 @@ pub fn by_setup(account: &Account<'_>) -> JobSteps {
             gpus: account.gpu_counts[index].as_ref().map(|count| count.gpus.ceil() as u32),
             is_numbered: track.numbered,
             work_unit: work_unit.map(|unit| unit_name(unit).to_owned()),
-            total_steps: track.total_steps.filter(|_| work_unit.is_none()),
+            is_work_from_rate: readings.is_work_from_rate,
+            total_steps: track.total_steps,
         };
-        let recent = steps.by_setup.entry(setup).or_default();
-        recent.measured.extend(comparable(account, index, track, &readings));
-        recent.resolution = recent.resolution.max(track.resolution);
+        let measured = comparable(account, index, track, &readings);
+        steps.attempts.push(AttemptSteps { setup, measured, resolution: track.resolution });
     }
     steps
 }
 
 /// Returns every run of steps since the cut whose time was measured, with its clock's resolution.
 pub fn all(account: &Account<'_>) -> Vec<(Measured, f64)> {
+    let basis = JobClock::for_account(account).basis;
     let mut runs = Vec::new();
     for (index, attempt) in account.attempts.iter().enumerate() {
-        let Some(track) = attempt.track.as_ref().filter(|track| has_measured_times(track)) else {
+        let Some(track) =
+            attempt.track.as_ref().filter(|track| has_measured_times(attempt, track, basis))
+        else {
             continue;
         };
         let readings = AttemptReadings::new(account, index);
@@ -97,8 +114,19 @@ fn are_steps_uneven(account: &Account<'_>) -> bool {
         || profiles.any(|matched| matched.identified && matched.has_rollouts)
 }
 
-fn has_measured_times(track: &Track) -> bool {
-    track.timed && !track.interpolated
+/// In a log with no timestamps, the step lines within an epoch may only have been given the mean step
+/// time of the epoch before.
+fn has_measured_times(attempt: &ResolvedAttempt<'_>, track: &Track, basis: TimeBasis) -> bool {
+    let mut profiles = attempt.attempt.sources.iter().flat_map(|events| events.profile_matches());
+    let is_timed_by_epochs = basis == TimeBasis::Elapsed
+        && track.epoch_length.is_some()
+        && !is_bar(attempt)
+        && profiles.any(|matched| matched.values.contains_key("epoch_duration_seconds"));
+    track.timed && !track.interpolated && !is_timed_by_epochs
+}
+
+fn is_bar(attempt: &ResolvedAttempt<'_>) -> bool {
+    attempt.attempt.series_parts.iter().any(|part| part.series.bar.is_some())
 }
 
 /// Returns the attempt's steps that show its pace, with lone delays removed.
@@ -109,7 +137,7 @@ fn comparable(
     readings: &AttemptReadings<'_>,
 ) -> Vec<Measured> {
     let attempt = &account.attempts[index];
-    let is_cut = index == 0 && account.compacted.is_some();
+    let is_cut = account.compacted.is_some_and(|job| track.first.at - job.cut < AT_CUT_SECS);
     let profile = attempt.attempt.sources[0].precedence.step_profile();
     let warmup_steps = profile.map_or(0.0, |profile| profile.warmup_steps.into());
     // A resumed progress bar may also run through the steps that its checkpoint already holds.
@@ -121,8 +149,17 @@ fn comparable(
         .filter(|stretch| stretch.to.step > first_step && stretch.from.at < diverged_at)
         .map(|stretch| measure(account, index, stretch, readings))
         .collect();
+    if is_bar(attempt) && !is_cut {
+        drop_fast_forward(&mut measured, attempt);
+    }
     fill_in_work(&mut measured, readings);
     remove_lone_delays(&mut measured, attempt);
+    level_paused_intervals(&mut measured);
+    if !is_bar(attempt) {
+        // Such intervals come from step lines at both the end of an epoch and the start of the next.
+        let is_full = |run: &StepRun| run.steps >= MIN_INTERVAL_STRIDE_SHARE * track.stride;
+        measured.retain(|part| is_full(&part.run));
+    }
     measured
 }
 
@@ -169,6 +206,26 @@ fn measure(
     Measured { run, spread: stretch.spread, attempt }
 }
 
+fn drop_fast_forward(measured: &mut Vec<Measured>, attempt: &ResolvedAttempt<'_>) {
+    let runs = || measured.iter().map(|part| &part.run);
+    let usual = median(runs().map(|run| (run.step_time(), run.seconds))).unwrap_or(0.0);
+    let is_fast = |run: &StepRun| FAST_FORWARD_FACTOR * run.step_time() < usual;
+    // The very first steps may be slow, because the data loader starts in them.
+    let (mut count, mut seconds, mut slow_steps, mut fast_steps) = (0, 0.0, 0.0, 0.0);
+    let has_restored = attempt.restored.as_ref().is_some_and(Restored::is_from_checkpoint);
+    for (index, run) in runs().enumerate() {
+        seconds += run.seconds;
+        *(if is_fast(run) { &mut fast_steps } else { &mut slow_steps }) += run.steps;
+        if seconds > MAX_FAST_FORWARD_SECS && !has_restored {
+            break;
+        }
+        if is_fast(run) && fast_steps > FAST_FORWARD_FACTOR * slow_steps {
+            count = index + 1;
+        }
+    }
+    measured.drain(..count);
+}
+
 /// Sets each run's work. One that has no reading is taken to have the steps of the one before it, or
 /// else of the first that has.
 fn fill_in_work(measured: &mut [Measured], readings: &AttemptReadings<'_>) {
@@ -207,6 +264,18 @@ fn remove_lone_delays(measured: &mut [Measured], attempt: &ResolvedAttempt<'_>) 
         {
             let run = &mut measured[index].run;
             *run = run.at_pace(pace.min(run.pace()));
+        }
+    }
+}
+
+/// Keeps the pace of each interval that holds a pause or a stall between those of its neighbours. The
+/// ledger has divided its time by the usual step time, so it is no measurement of that.
+fn level_paused_intervals(measured: &mut [Measured]) {
+    for index in 1..measured.len().saturating_sub(1) {
+        let [before, after] = [index - 1, index + 1].map(|other| measured[other].run.pace());
+        let run = &mut measured[index].run;
+        if run.intervals == 1.0 && run.end - run.start - run.seconds >= MIN_PAUSE_SECS {
+            *run = run.at_pace(run.pace().max(before.min(after)).min(before.max(after)));
         }
     }
 }
