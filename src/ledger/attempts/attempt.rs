@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::hang::Hang;
 use super::process_span::Restart;
 use super::track::{SeriesPart, Track};
 use super::writers::WritersEnd;
@@ -13,6 +12,7 @@ use crate::model::digest::{Abandoned, EventKind, LifecycleEvent, Quote, QuotedLi
 use crate::model::event::{Confirmed, ProfileFlags, Reason, Role};
 use crate::model::event_file::MAX_FLUSH_DELAY_SECS;
 use crate::model::origin::{BatchJobInfo, PodMembership};
+use crate::model::snapshot::MissingRank;
 use crate::model::snapshot::start_reason::StartReason;
 use crate::util::time::Time;
 
@@ -423,6 +423,16 @@ pub struct Cause {
     pub basis: CauseBasis,
     /// The log line that is blamed, if the reader quoted it.
     pub quote: Quote,
+}
+
+/// What the logs show of a hang. `hang` finds it.
+#[derive(Clone, Debug, Default)]
+pub struct Hang {
+    pub missing_ranks: Vec<MissingRank>,
+    /// Says why these ranks are named, or why none can be.
+    pub evidence: Option<String>,
+    /// The missing ranks are no more than the waiters. Otherwise the waiters are the odd ones.
+    pub are_few_missing: bool,
 }
 
 /// What showed the cause of a death.

@@ -10,8 +10,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::attempt::{Attempt, Cause, CauseBasis, SourcedEvent};
-use super::hang::Hang;
+use super::attempt::{Attempt, Cause, CauseBasis, Hang, SourcedEvent};
 use super::track::{LossTrend, Track};
 use crate::ledger::normalize::lookup::{MAX_DISORDER_SECS, TIE_BREAK_SECS};
 use crate::model::digest::{EventKind, Failure, LifecycleEvent, RankSet};

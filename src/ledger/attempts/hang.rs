@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::attempt::{Attempt, SourcedEvent};
+use super::attempt::{Attempt, Hang, SourcedEvent};
 use super::rank_nodes::RankNodes;
 use crate::ledger::normalize::lookup::MAX_DISORDER_SECS;
 use crate::model::digest::{MAX_RANKS, RankSet, Waits};
@@ -23,16 +23,6 @@ const MIN_TIME_TO_PRINT_SECS: f64 = 30.0;
 const MIN_WAITERS_IN_LOG: usize = 3;
 /// More missing ranks than this are counted, and not listed.
 const MAX_LISTED_RANKS: usize = 64;
-
-/// What the logs show of a hang.
-#[derive(Clone, Debug, Default)]
-pub struct Hang {
-    pub missing_ranks: Vec<MissingRank>,
-    /// Says why these ranks are named, or why none can be.
-    pub evidence: Option<String>,
-    /// The missing ranks are no more than the waiters. Otherwise the waiters are the odd ones.
-    are_few_missing: bool,
-}
 
 impl Hang {
     /// `failures` are the failure lines that ended the attempt, in order of time.

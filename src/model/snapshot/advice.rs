@@ -65,7 +65,9 @@ impl AdviceKind {
             Self::SlowResume => &[Category::Resume],
             Self::SlowReschedule => &[Category::Reschedule],
             Self::HangTimeout => &[Category::Stall],
-            Self::SuspectNode => &[Category::LostWork, Category::Reschedule, Category::Resume],
+            Self::SuspectNode => {
+                &[Category::LostWork, Category::Stall, Category::Reschedule, Category::Resume]
+            }
             Self::EvaluateLess => &[Category::Evaluation],
             Self::DataLoading | Self::Slowdown => &[Category::Productive],
             Self::SlowStartup => &[Category::Startup],

@@ -25,6 +25,17 @@ function unknownCauseHelp() {
   );
 }
 
+/**
+ * Says why the missing ranks are named, and on which nodes they are if no single one is to blame.
+ * @param {Interruption} interruption
+ */
+function missingRanksNote({ missingRanks, missingRanksEvidence, node }) {
+  if (!missingRanksEvidence) return null;
+  const nodes = [...new Set(missingRanks.flatMap((missing) => missing.node ?? []))];
+  const where = node === null && nodes.length > 0 ? ` See ${nodes.join(", ")}.` : "";
+  return h("p", {}, missingRanksEvidence + where);
+}
+
 /** @type {(job: DetailedJob, index: number) => VNode} */
 function interruptionEntry(job, index) {
   const interruption = job.interruptions[index];
@@ -89,11 +100,13 @@ function interruptionEntry(job, index) {
           h("span.note", {}, gpuCostText),
         ),
     ),
+    missingRanksNote(interruption),
     evidence !== null ? codeBlock(evidence) : reason === "unknown" && unknownCauseHelp(),
     h(
       "div.legend",
       {},
       costPart("lost_work", interruption.tCh),
+      costPart("stall", interruption.tStall || null),
       costPart("reschedule", interruption.tRe),
       costPart("resume", interruption.tRm),
       timelineLink,

@@ -75,13 +75,14 @@ function selectSpan(job, index) {
 }
 
 /**
- * Focuses the timeline, and zooms in on the time that an interruption cost: the lost work before
- * it, and the rescheduling and resuming after it.
+ * Focuses the timeline, and zooms in on the time that an interruption cost: the lost work and
+ * the stall before it, and the rescheduling and resuming after it.
  * @type {(job: DetailedJob, attempt: Attempt, interruption: Interruption) => void}
  */
-function showInterruptionOnTimeline(job, attempt, { tCh: lostWork, tRe: reschedule, tRm: resume }) {
+function showInterruptionOnTimeline(job, attempt, interruption) {
+  const { tCh: lostWork, tStall: stall, tRe: reschedule, tRm: resume } = interruption;
   const stoppedAt = attemptEndOffset(attempt);
-  const from = stoppedAt - (lostWork ?? 0);
+  const from = stoppedAt - (stall ?? 0) - (lostWork ?? 0);
   const to = stoppedAt + (reschedule ?? 0) + (resume ?? 0);
   const margin = 0.6 * (to - from);
   const chart = document.getElementById("timeline");

@@ -149,11 +149,13 @@ interface Interruption {
   tInterrupt: Maybe<string>;
   /** Seconds of lost work. */
   tCh: Maybe<number>;
+  /** Seconds of the stall that ended with the attempt's death. */
+  tStall: Maybe<number>;
   /** Seconds spent waiting to be started again. */
   tRe: Maybe<number>;
   /** Seconds from the restart to its first step. */
   tRm: Maybe<number>;
-  /** The sum of those three durations. */
+  /** The sum of those four durations. */
   cost: Maybe<number>;
   gpuSeconds: Maybe<number>;
   gpuCost: Maybe<number>;
@@ -163,6 +165,9 @@ interface Interruption {
   node: Maybe<string>;
   rank: Maybe<number>;
   gpu: Maybe<string>;
+  /** The ranks that never joined a collective that timed out. */
+  missingRanks: { rank: number; node: Maybe<string> }[];
+  missingRanksEvidence: Maybe<string>;
   /** The log line that shows the cause. */
   evidence: Maybe<string>;
 }

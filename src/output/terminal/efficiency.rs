@@ -87,7 +87,8 @@ pub(super) fn write_speed(writer: &mut ReportWriter<impl Write>, job: &Job) -> i
     let slowdowns = listed_slowdowns(job);
     // An alert that names a straggler is in the report already.
     let is_in_alert = |straggler: &Straggler| {
-        job.alert_details.iter().any(|firing| firing.evidence.contains(&straggler.evidence))
+        let facts = || straggler.node.iter().chain([&straggler.evidence]);
+        job.alert_details.iter().any(|firing| facts().all(|fact| firing.evidence.contains(fact)))
     };
     let stragglers: Vec<_> =
         job.efficiency.stragglers.iter().filter(|straggler| !is_in_alert(straggler)).collect();
@@ -104,7 +105,12 @@ pub(super) fn write_speed(writer: &mut ReportWriter<impl Write>, job: &Job) -> i
         writer.paragraph("  - ", &describe_slowdown(job, slowdown), &Style::new())?;
     }
     for straggler in stragglers.iter().take(MAX_LISTED_STRAGGLERS) {
-        writer.paragraph("  - ", &format!("Straggler: {}", straggler.evidence), &Style::new())?;
+        let text = match straggler.node.as_ref().filter(|node| !straggler.evidence.contains(*node))
+        {
+            Some(node) => format!("Straggler on {node}: {}", straggler.evidence),
+            None => format!("Straggler: {}", straggler.evidence),
+        };
+        writer.paragraph("  - ", &text, &Style::new())?;
     }
     let has_more_slowdowns = slowdowns.len() == MAX_LISTED_SLOWDOWNS
         && job.efficiency.slowdowns.len() > MAX_LISTED_SLOWDOWNS;

@@ -248,6 +248,9 @@ fn write_interruptions(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::
             let cost = format_cost(job, seconds.0 / 3600.0, interruption.gpu_cost);
             writer.paragraph(&indent, &format!("wasted {cost}"), &Style::new())?;
         }
+        if let Some(missing) = describe_missing_ranks(interruption) {
+            writer.paragraph(&indent, &missing, &Style::new())?;
+        }
         if let Some(evidence) = &interruption.evidence {
             let max_width = 2 * (writer.width - indent.len()) - EVIDENCE_WRAP_SLACK;
             writer.paragraph(&indent, &truncate(evidence, max_width), &Style::new().dim())?;
@@ -307,6 +310,15 @@ fn describe_interruption(job: &Job, interruption: &Interruption) -> String {
     join_known(clauses, ", ")
 }
 
+/// Says why the missing ranks are named, and on which nodes they are if no single one is to blame.
+fn describe_missing_ranks(interruption: &Interruption) -> Option<String> {
+    let evidence = interruption.missing_ranks_evidence.clone()?;
+    let nodes = interruption.missing_ranks.iter().filter_map(|missing| missing.node.as_deref());
+    let mut nodes = Vec::from_iter(nodes.filter(|_| interruption.node.is_none()));
+    nodes.dedup();
+    Some(if nodes.is_empty() { evidence } else { format!("{evidence} See {}.", nodes.join(", ")) })
+}
+
 /// `is_pending` is true if the job has not resumed since the interruption.
 fn describe_rollback(interruption: &Interruption, is_pending: bool) -> String {
     let verb = if is_pending { "will roll back" } else { "rolled back" };
@@ -326,6 +338,7 @@ fn describe_time_cost(interruption: &Interruption) -> Option<String> {
     };
     let terms = [
         term(interruption.t_ch, Category::LostWork),
+        term(interruption.t_stall.filter(|stall| stall.rounded() > 0.0), Category::Stall),
         term(interruption.t_re, Category::Reschedule),
         term(interruption.t_rm, Category::Resume),
     ];
@@ -466,6 +479,20 @@ mod tests {
         assert!(text.contains("Training diverged The loss became NaN or infinite by step 111"));
         let want = "earlier one. Goodput ~50.0% This is an estimate. Why. Caveats - Also.";
         assert!(text.ends_with(want), "{text}");
+    }
+
+    #[test]
+    fn a_hang_shows_its_stall_and_the_ranks_that_never_joined() {
+        let job = serde_json::json!({"profile": "generic", "interruptions": [{
+            "reason": "hang", "tCh": 20, "tStall": 600, "cost": 620,
+            "missingRanks": [{"rank": 3, "node": "n0"}, {"rank": 9, "node": "n1"}],
+            "missingRanksEvidence": "Ranks 3, 9 were late.",
+        }]});
+        let text = report_text(serde_json::from_value(job).unwrap());
+        assert!(
+            text.ends_with("lost work + 10m 00s stall Ranks 3, 9 were late. See n0, n1."),
+            "{text}"
+        );
     }
 
     #[test]

@@ -210,6 +210,7 @@ fn rollback_attributes(interruption: &Interruption) -> Vec<KeyValue> {
     let steps = known_attributes(steps.map(|(key, step)| (key, step.map(|step| step as i64))));
     let lost = known_attributes([
         ("goodput.lost_work", interruption.t_ch.map(Seconds::rounded)),
+        ("goodput.stall", interruption.t_stall.map(Seconds::rounded)),
         ("goodput.gpu_time", interruption.gpu_seconds.map(Seconds::rounded)),
         ("goodput.cost", interruption.gpu_cost),
     ]);

@@ -70,6 +70,29 @@ fn the_planted_log_fills_every_text_that_a_profile_can_capture() {
 }
 
 #[test]
+fn redaction_reaches_the_nodes_of_stragglers_and_of_missing_ranks() {
+    let mut script = Script::new();
+    script.start(60.0, 0).train_to(5);
+    for line in [
+        "STRAGGLER DETECTION WARNING: Some GPUs performance dropped: StragglerId(rank=1, node='planted_slow')",
+        "[rank1]: Rank 1 successfully reached monitoredBarrier",
+        "[rank0]: Rank 2 failed to pass monitoredBarrier in 1 ms, planted_line",
+        "  host      : planted_host",
+        "  rank      : 2",
+    ] {
+        script.print(Rank::Last, line);
+    }
+    let mut job = script.job();
+    assert_eq!(job.efficiency.stragglers[0].node.as_deref(), Some("planted_slow"));
+    let digest = (*script.ledger_input().sources[0].digest).clone();
+    assert_eq!(digest.ranks.hosts[0].name, "planted_host");
+    assert_all_is_withheld(digest);
+
+    job.job.interruptions[0].missing_ranks[0].node = Some("planted_host".to_owned());
+    assert_all_is_withheld(job);
+}
+
+#[test]
 fn redaction_reaches_every_text_of_a_job_a_digest_and_a_compacted_history() {
     let workload = planted_log(3);
     ledger::jobs(&workload, View::AsOfLastLine).into_iter().for_each(assert_all_is_withheld);
