@@ -105,6 +105,16 @@ fn report_takes_a_model_a_peak_or_a_file_of_peaks() {
     let job = jobs(&mut report(&["--gpu-model=V100"])).remove(0);
     assert!(job["efficiency"]["mfu"].is_null() && has_caveat(&job, "--peak-tflops"), "{job}");
 
+    let mut compare = goodput();
+    compare.arg("compare").args([&log, &log]).args([
+        "--json",
+        "--gpu-model=a100",
+        "--gpu-model-b=h20",
+    ]);
+    let compared: Value = serde_json::from_slice(&compare.output().unwrap().stdout).unwrap();
+    let peak_of = |side: &str| compared[side]["efficiency"]["peakTflopsPerGpu"].as_f64();
+    assert_eq!(["a", "b"].map(peak_of), [Some(312.0), Some(148.0)]);
+
     append(&peaks, "T4: fast\n");
     for (flag, words) in [
         ("--gpu-peaks=peaks.yaml", "peaks.yaml: line 2"),

@@ -14,6 +14,7 @@ use crate::model::comparison::{Comparison, Pair};
 use crate::model::settings::{AccountingConfig, Price, Prices};
 use crate::model::snapshot::{GpuSource, Job};
 use crate::output::terminal::comparison;
+use crate::util::text::printable;
 
 pub const EXAMPLES: &str = "Examples:
   goodput compare before.log after.log
@@ -40,6 +41,9 @@ pub struct Options {
     /// The price of a GPU-hour for the log B [default: --gpu-price]
     #[arg(long, value_name = "PRICE", requires = "gpu_price")]
     gpu_price_b: Option<Price>,
+    /// The GPUs' model for the log B [default: --gpu-model]
+    #[arg(long, value_name = "NAME")]
+    gpu_model_b: Option<String>,
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
@@ -52,9 +56,10 @@ pub async fn render(options: Options, finder: &mut Finder) -> Result<String> {
         a: find(&options.a, config, finder).await?,
         b: find(&options.b, config_b, finder).await?,
     };
-    let has_flags_for_b = options.gpus_b.is_some() || options.gpu_price_b.is_some();
+    let has_flags_for_b =
+        options.gpus_b.is_some() || options.gpu_price_b.is_some() || options.gpu_model_b.is_some();
     if has_flags_for_b && finder.logs_named_by(&options.b).await?.is_none() {
-        note("--gpus-b and --gpu-price-b apply only to logs; B has its agent's figures");
+        note("the flags that end in -b apply only to logs; B has its agent's figures");
     }
     let labels = Pair { a: options.a.as_str(), b: options.b.as_str() };
     let comparison = Comparison::new(jobs).map_err(|no_rate| {
@@ -80,6 +85,8 @@ async fn find(argument: &str, config: AccountingConfig, finder: &mut Finder) -> 
 impl Options {
     fn config_for_b(&self, mut config: AccountingConfig) -> AccountingConfig {
         config.gpus = self.gpus_b.map(|gpus| (gpus, GpuSource::Flag)).or(config.gpus);
+        let model = self.gpu_model_b.as_ref().map(|name| printable(name.as_bytes()));
+        config.gpu_model = model.or(config.gpu_model);
         if let Some(price) = self.gpu_price_b.clone() {
             config.prices = Prices::new([price], Some(config.prices.currency));
         }
