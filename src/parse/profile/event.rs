@@ -241,6 +241,17 @@ impl Event {
         }
     }
 
+    /// Sets a number that the line may already have given. A step keeps its first reading of each
+    /// kind, so the line's own reading must not stay in `values`.
+    pub fn replace_number(&mut self, slot: Slot, number: f64) {
+        if let Slot::Value(id) = slot
+            && reading_kind(id).is_some()
+        {
+            self.values.retain(|(earlier, _)| *earlier != id);
+        }
+        self.set_number(slot, number);
+    }
+
     /// Sets one of the numeric fields. An impossible number, such as a negative duration, makes the
     /// field unknown.
     fn set_reserved(&mut self, slot: Slot, number: f64) {

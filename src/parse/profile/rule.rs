@@ -183,7 +183,7 @@ impl Rule {
     pub fn derive(&self, event: &mut Event, latest: impl Fn(Slot, &Event) -> Option<f64>) {
         for (slot, formula) in &self.formulas {
             if let Some(result) = evaluate(formula, event, &|slot| latest(slot, event)) {
-                event.set_number(*slot, result);
+                event.replace_number(*slot, result);
             }
         }
         if let Some((Slot::Value(id), count_by)) = &self.count {
