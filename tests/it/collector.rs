@@ -219,6 +219,12 @@ impl Collector {
             (&first["traceId"], &first["spanId"])
         );
         assert_eq!(attributes(second)["goodput.job.ratio"], job["goodput"]);
+        let sample_rates =
+            [first, second].map(|root| attributes(root)["goodput.job.sample_rate"].as_f64());
+        assert_eq!(
+            sample_rates,
+            [None, Some(job["efficiency"]["samplesPerSecond"].as_f64().unwrap())]
+        );
         for span in spans.iter().filter(|span| span["name"] != "attempt") {
             assert!([first, second].iter().any(|root| (&root["traceId"], &root["spanId"])
                 == (&span["traceId"], &span["parentSpanId"])));

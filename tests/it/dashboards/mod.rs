@@ -179,7 +179,13 @@ fn the_dashboards_are_correct_across_a_rollback_a_short_job_a_restart_and_a_new_
 
     // Three jobs are older than the window, and the hung one is older than the rules too.
     let on_c = |name, number| vec![cluster.pod("node-c", name, number)];
-    Trainer::start(on_c("ops_hung", 1), 512, now() - 600.0).steps(20);
+    let mut hung = Trainer::start(on_c("ops_hung", 1), 512, now() - 600.0);
+    hung.steps(10);
+    hung.print(
+        "STRAGGLER DETECTION WARNING: Some GPUs performance dropped. \
+         Affected ranks: {StragglerId(rank=7, node='node-d')}",
+    );
+    hung.steps(10);
     let early = RunningJob::start(on_c("speech_early", 2), 32, |_| ());
     let vit = RunningJob::start(on_c("lab_vit", 9), 2, |_| ());
     wait_for_step("early", 12);

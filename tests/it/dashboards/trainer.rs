@@ -100,15 +100,19 @@ impl Trainer {
         self.clock += seconds;
     }
 
-    /// Waits until the real time reaches `clock`, and then writes the event to every pod's log.
     fn log_event(&self, event: &str, mut fields: Value) {
-        sleep(Duration::from_secs_f64((self.clock - now()).max(0.0)));
         fields["goodput_event"] = event.into();
+        self.print(&fields.to_string());
+    }
+
+    /// Waits until the real time reaches `clock`, and then writes the line to every pod's log.
+    pub fn print(&self, line: &str) {
+        sleep(Duration::from_secs_f64((self.clock - now()).max(0.0)));
         let timestamp =
             jiff::Timestamp::from_millisecond((self.clock * 1e3).round() as i64).unwrap();
         for directory in &self.log_directories {
             let log = directory.join(format!("{}.log", self.attempt));
-            append(&log, format!("{timestamp:.6} stdout F {fields}\n"));
+            append(&log, format!("{timestamp:.6} stdout F {line}\n"));
         }
     }
 }
