@@ -100,10 +100,13 @@ test("an MFU that is an estimate or the log's own says so, and a node's name sta
     ["counters", "MFU ~30% estimated from GPU counters · 60.0k tokens/s"],
     ["printed", "MFU 30.0% the log's own figure · 60.0k tokens/s"],
   ]) {
-    const report = slowReportWith({ mfuSource, stragglers: [{ evidence: MARKUP }] });
+    const report = slowReportWith({
+      mfuSource,
+      stragglers: [{ node: MARKUP, evidence: "Rank 3 lags." }],
+    });
     const { page, errors } = await openPage(browser, report);
     assert.equal((await textsOf(page, ".figures > div"))[1], wanted);
-    assert.deepEqual(await textsOf(page, ".speed li"), [MARKUP]);
+    assert.deepEqual(await textsOf(page, ".speed li"), [`${MARKUP}: Rank 3 lags.`]);
     assert.deepEqual(errors, []);
   }
 });

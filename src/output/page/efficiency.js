@@ -136,7 +136,9 @@ function speedCard(job) {
   ]);
   if (facts.children.length === 0 && stragglers.length === 0) return null;
   const { visible, showMore } = paginate("stragglers", stragglers, 3);
-  const items = visible.map(({ evidence }) => h("li", {}, evidence));
+  const items = visible.map(({ node, evidence }) =>
+    h("li", {}, node !== null && h("strong", {}, `${node}: `), evidence),
+  );
   const lacksGpuName = tflopsPerGpu !== null && mfu === null && job.gpuModel === null;
   return card(
     "speed",

@@ -127,7 +127,7 @@ interface Efficiency {
   /** Oldest first. */
   slowdowns: Slowdown[];
   /** The worst comes first. */
-  stragglers: { evidence: string }[];
+  stragglers: { node: Maybe<string>; evidence: string }[];
 }
 
 /** A run of steps that took longer than the job's best sustained pace. */

@@ -105,12 +105,7 @@ pub(super) fn write_speed(writer: &mut ReportWriter<impl Write>, job: &Job) -> i
         writer.paragraph("  - ", &describe_slowdown(job, slowdown), &Style::new())?;
     }
     for straggler in stragglers.iter().take(MAX_LISTED_STRAGGLERS) {
-        let text = match straggler.node.as_ref().filter(|node| !straggler.evidence.contains(*node))
-        {
-            Some(node) => format!("Straggler on {node}: {}", straggler.evidence),
-            None => format!("Straggler: {}", straggler.evidence),
-        };
-        writer.paragraph("  - ", &text, &Style::new())?;
+        writer.paragraph("  - ", &describe_straggler(straggler), &Style::new())?;
     }
     let has_more_slowdowns = slowdowns.len() == MAX_LISTED_SLOWDOWNS
         && job.efficiency.slowdowns.len() > MAX_LISTED_SLOWDOWNS;
@@ -221,6 +216,13 @@ fn describe_slowdown(job: &Job, slowdown: &Slowdown) -> String {
         text += &format!(" {}", coincidence.evidence);
     }
     text
+}
+
+/// Returns a text such as `Straggler on gpu-17: `, followed by the evidence.
+pub(super) fn describe_straggler(straggler: &Straggler) -> String {
+    let node = straggler.node.as_ref().filter(|node| !straggler.evidence.contains(*node));
+    let place = node.map(|node| format!(" on {node}")).unwrap_or_default();
+    format!("Straggler{place}: {}", straggler.evidence)
 }
 
 /// Formats a step time precisely enough to show a change of a few percent.
@@ -334,12 +336,16 @@ mod tests {
     }
 
     #[test]
-    fn a_straggler_is_named_once() {
+    fn a_straggler_is_repeated_beside_its_alert_only_to_add_its_node() {
         let efficiency = json!({"stragglers": [{"source": "timers", "evidence": "Rank 3 lags."}]});
         assert_shows(json!({"efficiency": efficiency}), "Speed - Straggler: Rank 3 lags.");
         let alerts = json!([{"alert": "straggler", "evidence": "Rank 3 lags."}]);
         let text = report_text(json!({"efficiency": efficiency, "alertDetails": alerts}));
         assert_eq!(text.matches("Rank 3 lags.").count(), 1, "{text}");
+
+        let on_node = json!([{"source": "timers", "node": "n7", "evidence": "Rank 3 lags."}]);
+        let fields = json!({"efficiency": {"stragglers": on_node}, "alertDetails": alerts});
+        assert_shows(fields, "Straggler on n7: Rank 3 lags.");
     }
 
     #[test]

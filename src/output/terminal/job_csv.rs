@@ -5,8 +5,8 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::cell::{Cell, end_time, job_owner};
+use super::efficiency::describe_straggler;
 use super::table::{Column, Table, TableBuilder};
-use super::text::join_known;
 use crate::model::snapshot::{Category, Caveat, Job, OtherCost, Rollup, RollupGroup};
 use crate::output::query::QueryResult;
 
@@ -46,9 +46,8 @@ pub fn jobs_table(jobs: &[Job], owner_label: Option<&str>) -> Result<Table> {
         row["otherCosts"] = by_currency(&job.other_costs);
         row["caveats"] = job.caveats_text().into();
         row["caveatCodes"] = job.caveats.iter().map(Caveat::code).collect();
-        let stragglers = job.efficiency.stragglers.iter();
-        row["stragglers"] =
-            join_known(stragglers.map(|straggler| Some(straggler.evidence.clone())), " ").into();
+        let stragglers = job.efficiency.stragglers.iter().map(describe_straggler);
+        row["stragglers"] = stragglers.collect::<Vec<_>>().join(" ").into();
         Ok(row)
     };
     let rows = jobs.iter().map(row).collect::<Result<Vec<_>>>()?;
@@ -126,6 +125,9 @@ mod tests {
         for name in fields.as_object().unwrap().keys().filter(|name| *name != "slowdowns") {
             assert!(added.contains(&format!("efficiency.{name}").as_str()), "{name}");
         }
-        assert!(row.contains(",0.4,counters,") && row.ends_with(",Rank 3 lags.\n"), "{row}");
+        assert!(
+            row.contains(",0.4,counters,") && row.ends_with(",Straggler: Rank 3 lags.\n"),
+            "{row}"
+        );
     }
 }
