@@ -71,15 +71,18 @@ test("step time, data wait, the best pace and a slowdown are drawn at their valu
       }),
     ),
   );
-  // The data wait is 4 s high, and the line covers the 3,500 s of steps.
+  // The data wait is 4 s high, and the line covers the 3,490 s of steps after the first.
   const stepTime = (/** @type {number} */ y) => (4 * (wait.y + wait.height - y)) / wait.height;
-  const seconds = (/** @type {number} */ x) => (3500 * (x - line.x)) / line.width;
+  const secondsBeforeEnd = (/** @type {number} */ x) =>
+    (3490 * (line.x + line.width - x)) / line.width;
   assert.deepEqual(
     [line.y, line.y + line.height, best.y].map(stepTime).map(Math.round),
     [15, 10, 10],
   );
-  const edges = [band.x, band.x + band.width].map((x) => 10 * Math.round(seconds(x) / 10));
-  assert.deepEqual(edges, [1000, 2500]);
+  assert.deepEqual(
+    [band.x, band.x + band.width].map(secondsBeforeEnd).map(Math.round),
+    [2500, 1000],
+  );
 });
 
 test("the keyboard and the pointer describe a run of steps", async () => {

@@ -6,6 +6,8 @@
 use std::fs;
 use std::path::Path;
 
+use serde_json::json;
+
 use super::fake_agent::FakeAgent;
 use super::{Outcome, agent_with_tuning_job, command};
 use crate::common::{Agent, append};
@@ -54,6 +56,35 @@ fn jobs_matches_its_golden_file() {
         (40, "jobs"),
     ];
     assert_golden_screens("jobs", &FakeAgent::busy(&[]).address, &commands);
+}
+
+#[test]
+fn a_data_bound_job_matches_its_golden_file() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut log = String::new();
+    for step in 0..=120 {
+        let event = match step {
+            0 => json!({"goodput_event": "start", "gpus": 8}),
+            _ => json!({
+                "goodput_event": "step", "step": step, "total_steps": 120, "data_time": 4,
+                "tokens_per_step": 500_000, "mfu": 0.25,
+            }),
+        };
+        let seconds = 10 * step + 5 * (step - 60).max(0);
+        log +=
+            &format!("2026-03-01T10:{:02}:{:02}Z stdout F {event}\n", seconds / 60, seconds % 60);
+    }
+    log += "2026-03-01T10:25:01Z stdout F {\"goodput_event\": \"end\"}\n";
+    append(&directory.path().join("nlp_slow_u1/main/0.log"), log);
+    let agent = Agent::start(Agent::command(directory.path()).args(["--gpu-price", "2"]));
+    agent.wait_for_job("status", "Succeeded");
+    let commands = [
+        (80, "jobs --all"),
+        (120, "jobs --all --show throughput,mfu"),
+        (80, "describe slow --table summary"),
+        (40, "describe slow --table summary"),
+    ];
+    assert_golden_screens("speed", &agent.address, &commands);
 }
 
 #[test]
