@@ -305,7 +305,7 @@ impl ListOptions {
             .add(Column::right("GOODPUT", ""), |job| {
                 Cell::formatted(job.goodput, |ratio| goodput_percent(ratio, job.confidence))
             })
-            .add(Column::left("INCLUDES", "").sparse().min_width(13).drop_priority(2), |job| {
+            .add(Column::left("INCLUDES", "").sparse().drop_priority(2), |job| {
                 Cell::optional(efficiency::short_remark(job)).styled(Style::new().yellow())
             })
             .add(Column::left("ESTIMATE", "").sparse().drop_priority(5), |job| {
