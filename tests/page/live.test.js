@@ -181,7 +181,7 @@ test("in the demo, a GPU links to its job, whose step advances", async () => {
   await openJob(page, "pretrain-70b");
   await page.getByText("This job is simulated").waitFor();
   assert.equal(await page.locator(".gpu-list li").count(), 4);
-  const step = async () => (await textsOf(page, ".figures .value"))[1];
+  const step = async () => (await textsOf(page, ".figures .value:has(small)"))[0];
   const first = await step();
   await waitFor("the next step", async () => (await step()) !== first);
   assert.deepEqual(errors, []);

@@ -123,7 +123,11 @@ function speedCard(job) {
     ],
     ["Best step time", formatStepTime(efficiency.bestStepTime), "The job's best sustained pace"],
     ["Data wait", formatDuration(efficiency.dataWaitTime), DATA_WAIT_MEANING],
-    ["Lost to slowdowns", formatDuration(efficiency.slowdownTime), SLOWDOWN_MEANING],
+    [
+      efficiency.dataWaitTime ? "Slowdown, less data wait" : "Slowdown",
+      formatDuration(efficiency.slowdownTime),
+      SLOWDOWN_MEANING,
+    ],
     ["Tokens trained on", formatSignificant(efficiency.tokens)],
     ["Samples trained on", formatSignificant(efficiency.samples)],
     [
