@@ -138,7 +138,10 @@ impl AttemptSteps<'_> {
             ReadingKind::DataTimeShare => {
                 nearest(&[printed, stretched, stretched - excess]).min(1.0)
             }
-            _ => usual.max(printed).min(stretched),
+            // Megatron stops its timer for a checkpoint, and the step after one really is slower.
+            _ if usual / printed < stretched / usual => printed,
+            // The timer may have run during only some of the interruptions.
+            _ => usual.min(stretched),
         }
     }
 

@@ -2,8 +2,9 @@
 //!
 //! The sum over a whole run is exact, however spiky its readings were. A run ends in two cases:
 //!
-//! - The series' pace changes, and so does the reading. A long wait for data, or the low throughput
-//!   of an interval with a checkpoint, thus has a run to itself. The series has a point for each.
+//! - The series' pace changes or a pause is logged, and the reading changes too. A long wait for
+//!   data, or the low throughput of an interval with a checkpoint, thus has a run to itself. The
+//!   digest has a point or an event for each.
 //! - The mean would misplace too much of the sum. That limit is a share of the whole history, so the
 //!   number of such runs grows only with the logarithm of the number of lines.
 
@@ -72,6 +73,10 @@ struct RunFit {
     sum: f64,
     /// The lowest and the highest mean of the last run that misplace little enough.
     means: (f64, f64),
+    /// A pause has been logged since the latest reading.
+    follows_pause: bool,
+    /// The last run is one reading that followed a pause, and takes no other.
+    is_closed: bool,
 }
 
 /// What the series knows of the step line that a reading belongs to.
@@ -131,6 +136,10 @@ impl ReadingHistory {
         self.extend_to(line.step, value, line);
     }
 
+    pub(super) fn note_pause(&mut self) {
+        self.fit.follows_pause = true;
+    }
+
     /// Takes another reading for the latest step. Most are other ranks' copies. A higher running total
     /// shows that the lines were buffered, so that only the last of them is up to date.
     pub(super) fn repeat(&mut self, value: f64) {
@@ -153,6 +162,7 @@ impl ReadingHistory {
             measured_secs.map_or(expected_secs, |secs| secs.min(max_secs)).max(MIN_WEIGHT_SECS)
         };
         self.fit.sum += value * steps;
+        let follows_pause = std::mem::take(&mut self.fit.follows_pause);
 
         if let [.., from, last] = self.runs.as_mut_slice() {
             let run_steps = (last.step - from.step) as f64;
@@ -162,7 +172,7 @@ impl ReadingHistory {
                 ReadingKind::DataTimeShare => 1.0,
                 _ => last.mean,
             };
-            let has_changed = line.stretch_start >= last.step
+            let has_changed = (follows_pause || line.stretch_start >= last.step)
                 && (value - last.mean).abs() > MIN_CHANGE_SHARE * scale;
 
             // Without a clock, a step is taken to be as much slower as its rate is lower.
@@ -180,7 +190,7 @@ impl ReadingHistory {
             let (lowest, highest) = &mut self.fit.means;
             *lowest = lowest.max(last.mean - slack);
             *highest = highest.min(last.mean + slack);
-            if !has_changed && (*lowest..=*highest).contains(&mean) {
+            if !has_changed && !self.fit.is_closed && (*lowest..=*highest).contains(&mean) {
                 *last = ReadingRun { step, mean };
                 self.fit.secs += secs;
                 return;
@@ -188,6 +198,7 @@ impl ReadingHistory {
         }
         self.fit.secs = weight(steps * line.pace);
         self.fit.means = (0.0, MAX_READING);
+        self.fit.is_closed = follows_pause;
         self.runs.push(ReadingRun { step, mean: value });
     }
 

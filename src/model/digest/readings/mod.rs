@@ -209,6 +209,12 @@ impl StepSeries {
         }
     }
 
+    /// Notes a line of a checkpoint or an evaluation, which the next readings may have in them. Uneven
+    /// steps hide such a pause from the series' own points.
+    pub fn note_pause(&mut self) {
+        self.readings.iter_mut().for_each(ReadingHistory::note_pause);
+    }
+
     /// Adds what `later` has after each of this series' histories, with `shift` added to its steps.
     pub(super) fn extend_readings(&mut self, later: &Self, shift: u64) {
         for mut added in later.readings.iter().cloned() {

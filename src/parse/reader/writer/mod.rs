@@ -296,6 +296,8 @@ impl Writer {
         }
         if is_startup {
             self.note_possible_restart();
+        } else if !is_failure {
+            self.open.iter().for_each(|open| self.digest.series[open.index].note_pause());
         }
         if is_startup || is_failure || event.kind == EventKind::End {
             let is_fatal = event.is_fatal();
