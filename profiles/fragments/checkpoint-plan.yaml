@@ -15,6 +15,7 @@ rules:
   # Megatron's, torchtitan's, MMCV's or MMEngine's, and fairseq's.
   - event: values
     contains:
+      - "using world size: "
       - "[before the start of training step]"
       - "Training starts at step "
       - " - INFO - Checkpoints will be saved to "
@@ -51,6 +52,14 @@ rules:
     derive: {checkpoint_interval_steps: "if(_save_steps > 0.999, _save_steps)"}
     examples:
       - line: save_strategy=SaveStrategy.STEPS,
+
+  - event: values
+    contains: save_strategy=
+    match: '^save_strategy=(?:epoch|\w+\.EPOCH),$'
+    derive: {checkpoint_interval_epochs: "1"}
+    examples:
+      - line: save_strategy=SaveStrategy.EPOCH,
+        gives: {checkpoint_interval_epochs: 1}
 
   - event: values
     contains: save_strategy=

@@ -59,7 +59,7 @@ pub use live_signals::{GpuActivity, GpuVerdict, LiveSignals, UnreadableLog};
 use normalize::epochs::{self, Renumbering};
 use normalize::{alignment, checkpoint_numbers, flushes, incidents, precedence};
 pub use period::narrow_to_period;
-use summary::detail;
+use summary::{checkpoint_plan, detail};
 use timeline::account::Account;
 use timeline::held_start::{self, Holdings};
 use timeline::{held_gpus, passes, status};
@@ -145,7 +145,11 @@ pub fn jobs(workload: &LedgerInput, view: View) -> Vec<AccountedJob> {
     with_accounts(workload, view, |accounts, _| {
         jobs.extend(accounts.iter().map(summary::summarize))
     });
-    jobs.iter_mut().for_each(|job| job.redact(&workload.config.redaction));
+    for job in &mut jobs {
+        // Compaction needs these among the metrics, so they are removed only here.
+        job.metrics.retain(|name, _| !checkpoint_plan::VALUE_NAMES.contains(&name.as_str()));
+        job.redact(&workload.config.redaction);
+    }
     jobs
 }
 

@@ -52,8 +52,10 @@ pub fn collect(account: &Account<'_>) -> FailureStats {
             stats.evaluations.add(seconds, 1.0);
         }
         let times = Times::between(&attempt.timeline.segments, f64::MIN, f64::MAX);
-        // A notebook may only have been idle before its training.
-        if attempt.track.is_some() && !attempt.attempt.pods().any(|pod| pod.is_interactive) {
+        // A notebook may only have been idle before its training. A log with a single step line may
+        // hold several launches, which nothing tells apart.
+        let has_trained = attempt.track.as_ref().is_some_and(|track| track.step_lines > 1);
+        if has_trained && !attempt.attempt.pods().any(|pod| pod.is_interactive) {
             stats.startup_secs += times[Category::Startup];
         }
         if let Some(previous) = account.attempts[..index].last() {

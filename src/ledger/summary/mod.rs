@@ -27,7 +27,7 @@ mod billing;
 mod buffering;
 mod caveats;
 mod checkpoint_paths;
-mod checkpoint_plan;
+pub mod checkpoint_plan;
 mod clock;
 mod coarse_timeline;
 mod confidence;

@@ -42,7 +42,11 @@ fn find(job: &Job, account: &Account<'_>) -> Option<(Time, String)> {
     let compacted_start = account.compacted.and_then(|compacted| compacted.attempt_start);
     let compacted_start = compacted_start.filter(|_| account.attempts.len() == 1);
     let start = compacted_start.unwrap_or(account.last_attempt().start);
-    let (since, plan) = match checkpoint_plan::interval_steps(account) {
+    let interval_steps = match checkpoint_plan::interval_epochs(account) {
+        Some(epochs) => Some((epochs * steps_per_epoch(job, account)?).round()),
+        None => checkpoint_plan::interval_steps(account),
+    };
+    let (since, plan) = match interval_steps {
         Some(0.0) => (start, "its settings ask for none during training".to_owned()),
         Some(first) => {
             // If that step has passed, the job's checkpoints are not in its log after all.
@@ -65,6 +69,14 @@ fn find(job: &Job, account: &Account<'_>) -> Option<(Time, String)> {
         format_duration(needed_secs),
     );
     (since <= account.now).then_some((since, evidence))
+}
+
+/// Returns an epoch's length. An epoch that is printed as a fraction, as Trainer's is, gives it before
+/// the first has ended.
+fn steps_per_epoch(job: &Job, account: &Account<'_>) -> Option<f64> {
+    let counted = account.tracks().next_back()?.epoch_length.map(|steps| steps as f64);
+    let fraction = job.metrics.get("epoch").filter(|epoch| epoch.fract() > 0.0);
+    counted.or_else(|| Some(job.current_step? as f64 / fraction?))
 }
 
 /// Returns the earliest limit that a scheduler reports. A printed one counts only if there is none,

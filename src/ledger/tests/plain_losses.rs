@@ -56,6 +56,7 @@ fn frequent_evaluations_give_an_interval_with_its_arithmetic() {
          One every 16m 40s of training leaves 6, which saves (30 − 6) × 1m 40s = 40m 00s."
     );
     assert_eq!(advice.saved_gpu_hours, Some(2.666667));
+    assert_eq!(kinds(&evaluating(&mut started(60.0), 2, 20, 900.0).job()), [EvaluateLess]);
 }
 
 #[test]
@@ -70,7 +71,6 @@ fn evaluations_that_are_cheap_few_final_or_already_rarer_get_no_advice() {
     on_three_sets(at_the_end.train_to(50));
     for (case, script) in [
         ("cheap", evaluating(&mut started(60.0), 30, 20, 40.0)),
-        ("two", evaluating(&mut started(60.0), 2, 20, 900.0)),
         ("once, on three data sets", once.train_to(60)),
         ("at the end", at_the_end.finish_training()),
         ("made rarer", evaluating(&mut often(), 4, 100, 100.0)),
@@ -151,6 +151,7 @@ fn a_start_up_is_slow_only_if_it_is_long_and_steps_followed_it() {
     for (case, script) in [
         ("a smoke test", started(110.0).train_to(5)),
         ("a long job", started(1500.0).train_to(5000)),
+        ("one step line", started(1500.0).train_to(1)),
         ("no steps", started(1500.0).print_all(OOM)),
         ("hung", started(1500.0).print_all(OOM).new_pods(9.0).start(60.0, 0).train_to(50)),
     ] {

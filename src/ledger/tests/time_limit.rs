@@ -77,6 +77,25 @@ fn a_jobs_settings_decide_at_once_whether_a_checkpoint_will_come_in_time() {
 }
 
 #[test]
+fn a_trainer_that_saves_each_epoch_alerts_only_if_its_first_epoch_ends_too_late() {
+    for (steps_per_epoch, want) in [(1000.0, false), (2000.0, true)] {
+        let mut script = Script::new();
+        script.print_all("save_strategy=epoch,");
+        script.print_all("[INFO|trainer.py:2528] >>   Number of trainable parameters = 1,000");
+        for step in (10..=600).step_by(10) {
+            let (minutes, seconds, epoch) =
+                (step / 6, step % 6 * 10, f64::from(step) / steps_per_epoch);
+            let elapsed = format!("{}:{:02}:{seconds:02}", minutes / 60, minutes % 60);
+            script.wait(100.0);
+            script.print_all(&format!(" 10%|#  | {step}/2000 [{elapsed}<1:00:00, 10.00s/it]"));
+            script.print_all(&format!("{{'loss': 0.5, 'learning_rate': 0.1, 'epoch': {epoch}}}"));
+        }
+        assert_eq!(fires(&script), want, "{steps_per_epoch}");
+        assert!(!script.job().metrics.contains_key("checkpoint_interval_epochs"));
+    }
+}
+
+#[test]
 fn a_job_that_finishes_in_time_or_may_have_a_checkpoint_has_no_alert() {
     let mut short = started(&[]);
     short.total_steps = 1400;

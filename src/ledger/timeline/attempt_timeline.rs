@@ -23,7 +23,7 @@ const MAX_PAUSES_PER_INTERVAL: f64 = 0.5;
 const MIN_BACKGROUND_OVERLAP_SHARE: f64 = 0.5;
 /// If an attempt's first step line comes within this time of its start, its log has no start-up,
 /// and the steps of that line ran before the start.
-const MIN_STARTUP_SECS: f64 = 1.0;
+pub const MIN_STARTUP_SECS: f64 = 1.0;
 /// A pause less than this many steps past the restored step came before the attempt's first step.
 const BEFORE_FIRST_STEP_STEPS: f64 = 0.5;
 /// A pause's own start time is used if it is within this many steps of where the steps put it. A

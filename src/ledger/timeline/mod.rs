@@ -39,3 +39,5 @@ pub mod rollback;
 mod stall_deadline;
 pub mod status;
 mod step_baseline;
+
+pub use attempt_timeline::MIN_STARTUP_SECS;

@@ -37,6 +37,8 @@ pub struct Work {
     pub steps: f64,
     /// The part of `steps` that only counts step lines, because those have no numbers.
     pub unnumbered_steps: f64,
+    /// The part of `steps` that ran before the log began, and so has no time.
+    pub untimed_steps: f64,
     pub tokens: Quantity,
     pub samples: Quantity,
     /// The TFLOPs of one GPU.
@@ -51,6 +53,7 @@ impl Work {
     pub fn add_scaled(&mut self, other: &Self, factor: f64) {
         self.steps += factor * other.steps;
         self.unnumbered_steps += factor * other.unnumbered_steps;
+        self.untimed_steps += factor * other.untimed_steps;
         for (sum, added) in [
             (&mut self.tokens, other.tokens),
             (&mut self.samples, other.samples),

@@ -171,7 +171,7 @@ impl Unit {
             Self::Samples => job.efficiency.samples,
             Self::Steps => job.efficiency.steps,
         };
-        kept.filter(is_positive)
+        job.efficiency.with_known_time(kept).filter(is_positive)
     }
 }
 

@@ -29,6 +29,8 @@ pub struct Efficiency {
     pub tokens: Option<f64>,
     pub samples: Option<f64>,
     pub steps: Option<f64>,
+    /// The part of `steps` that ran before the log began, so that no category has its time.
+    pub untimed_steps: Option<f64>,
     /// All of the job's GPU cost over `tokens`, in the job's currency.
     pub cost_per_million_tokens: Option<f64>,
 
@@ -43,6 +45,16 @@ pub struct Efficiency {
     pub slowdowns: Vec<Slowdown>,
     /// The worst comes first.
     pub stragglers: Vec<Straggler>,
+}
+
+impl Efficiency {
+    /// Returns the part of the job's `tokens`, `samples` or `steps` that its time and cost paid for.
+    pub fn with_known_time(&self, kept: Option<f64>) -> Option<f64> {
+        match self.steps.zip(self.untimed_steps).filter(|(steps, _)| *steps > 0.0) {
+            Some((steps, untimed)) => Some(kept? * (steps - untimed) / steps),
+            None => kept,
+        }
+    }
 }
 
 /// Where a job's MFU comes from.

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::{Outcome, agent_with_tuning_job, command};
-use crate::common::{append, recorded};
+use crate::common::{append, goodput, recorded};
 
 /// Writes the log of 100 steps on 8 GPUs, after 60 s of start-up and with a checkpoint of 40 s.
 /// Each step line also has the fields of `values`.
@@ -124,4 +124,24 @@ fn a_run_with_no_rate_or_a_path_with_several_jobs_is_refused() {
     run("compare notes.log").assert_fails_with("notes.log has no known times");
     run("compare ./runs").assert_fails_with("./runs::two");
     assert_eq!(run("compare --json ./runs::two").json()["a"]["name"], "two");
+}
+
+#[test]
+fn equal_runs_are_equally_fast_even_if_their_logs_open_with_different_steps() {
+    let directory = tempfile::tempdir().unwrap();
+    let [a, b] = [1, 50].map(|stride| {
+        let path = directory.path().join(format!("every-{stride}.log"));
+        for step in (stride..=200).step_by(stride) {
+            let (minutes, seconds) = (step / 60, step % 60);
+            append(
+                &path,
+                format!("2026-03-01 10:{minutes:02}:{seconds:02} step {step}/200 loss 2.5\n"),
+            );
+        }
+        path
+    });
+    let output = goodput().arg("compare").args([a, b]).arg("--json").output().unwrap();
+    let comparison: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_near(&comparison["speedup"], 1.0);
+    assert_eq!(comparison["b"]["efficiency"]["untimedSteps"], 50.0);
 }

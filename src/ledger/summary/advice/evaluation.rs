@@ -16,8 +16,8 @@ use crate::util::time::Time;
 
 /// These have five intervals between them, whose median follows a change after three.
 const WINDOW: usize = 6;
-/// Fewer evaluations do not show a routine.
-const MIN_EVALUATIONS: f64 = 3.0;
+/// A single evaluation shows no interval.
+const MIN_EVALUATIONS: f64 = 2.0;
 /// Evaluation is advised against once it takes this long for each second of training. Less is an
 /// ordinary price for watching a model.
 const MIN_SECS_PER_TRAINING_SEC: f64 = 0.25;

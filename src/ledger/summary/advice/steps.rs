@@ -73,6 +73,9 @@ pub fn regain_pace(job: &Job) -> Option<Advice> {
         "check what changed at the restart"
     } else if coincided(CoincidenceKind::DataWait) {
         "check the data loader and its storage"
+    } else if job.efficiency.tokens_per_second.or(job.efficiency.tflops_per_gpu).is_none() {
+        // Without the work in each step, a larger step looks the same as a slower one.
+        "if batches or sequences did not grow, check for a slow GPU or link"
     } else {
         "check for a slow GPU or link, and for other work on the nodes"
     };

@@ -31,9 +31,10 @@ pub fn add(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobClock) {
     efficiency.samples = total(|work| work.samples);
     let are_steps_numbered = job.current_step.is_some() && kept.unnumbered_steps < MIN_STEPS;
     efficiency.steps = (are_steps_numbered && is_complete).then(|| kept.steps.round().max(0.0));
+    efficiency.untimed_steps = efficiency.steps.map(|_| kept.untimed_steps.round().max(0.0));
 
     let whole_cost = job.gpu_cost.filter(|_| !job.is_cost_partial);
-    let tokens = efficiency.tokens.filter(|tokens| *tokens > 0.0);
+    let tokens = efficiency.with_known_time(efficiency.tokens).filter(|tokens| *tokens > 0.0);
     efficiency.cost_per_million_tokens =
         whole_cost.zip(tokens).map(|(cost, tokens)| cost / tokens * TOKENS_PER_PRICE);
 

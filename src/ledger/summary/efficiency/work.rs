@@ -6,6 +6,7 @@ use super::amounts::{AttemptHistories, Figure};
 use super::pieces::length;
 use super::step_clock::step_at;
 use crate::ledger::summary::clock::JobClock;
+use crate::ledger::timeline::MIN_STARTUP_SECS;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::rollback;
 use crate::ledger::totals::work::{Quantity, Work, WorkSums};
@@ -84,6 +85,17 @@ pub(super) fn attempt_steps(account: &Account<'_>, index: usize) -> Range<f64> {
     start..timeline.step.max(start)
 }
 
+/// Returns the step at which an attempt's time begins, if its log opens with a step line. The steps
+/// up to that line ran before the log did.
+fn first_timed_step(account: &Account<'_>, index: usize, base_step: f64) -> Option<f64> {
+    let resolved = &account.attempts[index];
+    let track = resolved.track.as_ref().filter(|_| index > 0 || account.compacted.is_none())?;
+    let secs_before_line = track.first.at - resolved.timeline.segments.first()?.start;
+    let timed_steps = secs_before_line / track.stretches.first()?.step_secs();
+    (secs_before_line < MIN_STARTUP_SECS && timed_steps.is_finite())
+        .then(|| (track.first.step - timed_steps.max(0.0)).max(base_step))
+}
+
 /// Returns the GPUs that figures per GPU are multiplied by. A share of a GPU, or the GPUs of only
 /// some nodes, do not say how many ranks there are.
 pub(super) fn whole_gpus(account: &Account<'_>, index: usize) -> Option<f64> {
@@ -126,11 +138,18 @@ fn in_attempt<const N: usize>(
     has_durations: bool,
 ) -> [Work; N] {
     let is_unnumbered = account.attempts[index].track.as_ref().is_some_and(|track| !track.numbered);
+    let steps = attempt_steps(account, index);
+    let first_timed_step = first_timed_step(account, index, steps.start).filter(|_| has_durations);
     let mut work = parts.each_ref().map(|part| {
         let steps = length(part).max(0.0);
-        Work { steps, unnumbered_steps: if is_unnumbered { steps } else { 0.0 }, ..Work::default() }
+        Work {
+            steps,
+            unnumbered_steps: if is_unnumbered { steps } else { 0.0 },
+            untimed_steps: first_timed_step
+                .map_or(0.0, |step| (step - part.start).clamp(0.0, steps)),
+            ..Work::default()
+        }
     });
-    let steps = attempt_steps(account, index);
     let Some(histories) = AttemptHistories::find(account, index, steps, has_durations) else {
         return work;
     };
