@@ -19,10 +19,15 @@ rules:
       learning_rate: lr
       data_time: data_s
       samples_per_second: smp/s
-    derive: {_interval: "if((_last > 0) * (step > _last), step - _last)", _last: step}
+    other_fields: true
+    derive:
+      # `other_fields` skips the labels in `fields`, and `metrics` has these under the log's names too.
+      <<: &own_names {epch: epoch, grdn: gradient_norm, data_s: data_time, smp/s: samples_per_second}
+      _interval: if((_last > 0) * (step > _last), step - _last)
+      _last: step
     examples:
-      - line: "INFO 2026-03-01 10:00:05 ot_train.py:232 step:400 smpl:3K ep:9 epch:0.18 loss:2.750 grdn:80.500 lr:1.0e-05 updt_s:0.080 data_s:0.020"
-        gives: {step: 400, loss: 2.75, data_time: 0.02}
+      - line: "INFO 2026-03-01 10:00:05 ot_train.py:232 step:400 smpl:3K ep:9 epch:0.18 loss:2.750 grdn:80.500 lr:1.0e-05 updt_s:0.080 data_s:0.020 smp/s:320"
+        gives: {step: 400, loss: 2.75, data_time: 0.02, data_s: 0.02, epch: 0.18, grdn: 80.5, ep: 9, updt_s: 0.08, smp/s: 320}
 
   # A rounded step is one interval after the previous step, if that rounds to it. Otherwise the process has restored a
   # checkpoint, most likely of the rounded step itself.
@@ -30,7 +35,9 @@ rules:
     contains: " updt_s:"
     match: '\bstep:(?<_thousands>\d+)K smpl:'
     fields: *fields
+    other_fields: true
     derive:
+      <<: *own_names
       _rounded: 1000 * _thousands
       _next: _last + or(_interval, 200)
       _after_restore: _rounded + or(_interval, 200) * (or(_interval, 200) < 500)
@@ -38,7 +45,7 @@ rules:
       _last: step
     examples:
       - line: "INFO 2026-03-01 10:40:05 ot_train.py:232 step:20K smpl:162K ep:450 epch:9.00 loss:0.125 grdn:10.500 lr:1.0e-05 updt_s:0.080 data_s:0.020"
-        gives: {step: 20200, data_time: 0.02}
+        gives: {step: 20200, data_time: 0.02, data_s: 0.02, epch: 9, grdn: 10.5, ep: 450, updt_s: 0.08}
 
   - event: values
     contains: " 'log_freq': "

@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::{self, Read};
 use std::path::{self, Path};
 
 use serde::Deserialize;
@@ -63,7 +63,13 @@ pub fn add_paths(job: &mut Job, logs: &Path) {
 
 fn read_state(checkpoint: &Path) -> Option<TrainerState> {
     let path = Some(checkpoint.join("trainer_state.json")).filter(|path| path.is_file())?;
-    serde_json::from_reader(BufReader::new(File::open(path).ok()?.take(MAX_STATE_BYTES))).ok()
+    let mut text = io::read_to_string(File::open(path).ok()?.take(MAX_STATE_BYTES)).ok()?;
+    // Python writes these words, which JSON lacks, as for a gradient norm after an overflow in fp16.
+    // Replacing them within strings too does no harm, since no string is read.
+    for word in ["-Infinity", "Infinity", "NaN"] {
+        text = text.replace(word, "null");
+    }
+    serde_json::from_str(&text).ok()
 }
 
 impl TrainerState {

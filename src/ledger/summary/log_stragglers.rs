@@ -104,7 +104,11 @@ fn describe(slow: &SlowRanks, attempt: &Attempt<'_>) -> Straggler {
     let placed = nodes.node_of(*first).filter(|node| nodes.node_of(*last) == Some(node));
     let ranks =
         if first == last { format!("Rank {first}") } else { format!("Ranks {first}-{last}") };
-    let peers = if slow.stages > Some(1) { "others of that pipeline stage" } else { "other ranks" };
+    let peers = match (slow.rank_count, slow.stages) {
+        (2, _) => "the fastest rank",
+        (_, Some(2..)) => "others of that pipeline stage",
+        _ => "other ranks",
+    };
     let finding = match slow.measure {
         Measure::Duration => format!(
             "{ranks} took {:.0} ms a step for {timer}, against {:.0} ms for {peers}",

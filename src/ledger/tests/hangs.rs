@@ -134,6 +134,26 @@ fn a_silent_rank_is_named_only_if_its_log_is_at_hand_and_it_had_time_to_print() 
 }
 
 #[test]
+fn two_ranks_reports_on_one_line_blame_neither() {
+    let [first, second] = [2, 3].map(|rank| watchdog(rank, rank, "ALLREDUCE"));
+    for (case, line) in [
+        ("one after the other", format!("{first}{second}")),
+        ("only one prefix", first.clone() + second.trim_start_matches("[rank3]:")),
+        ("only the prefix of the second", format!("{first}[rank3]:")),
+        ("counters", dump_signal(2, 77) + &dump_signal(3, 76)),
+    ] {
+        let mut script = hung_job();
+        time_out(&mut script, [0, 1, 4, 5, 6, 7]);
+        script.print(Rank::First, &line);
+        assert_nobody_is_blamed(&stop_after(&mut script, 60.0), case);
+    }
+    let mut script = hung_job();
+    time_out(&mut script, [0, 1, 2, 4, 5, 6, 7]);
+    script.print(Rank::First, &first.replace("[Rank 2]", "[PG ID 0 Rank 2] terminated: [Rank 2]"));
+    assert_eq!(stop_after(&mut script, 60.0).rank, Some(3), "one rank that names itself twice");
+}
+
+#[test]
 fn different_operations_point_to_the_program() {
     let mut script = hung_job();
     time_out(&mut script, [0, 1, 2, 4, 5, 7]);

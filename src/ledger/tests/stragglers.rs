@@ -126,14 +126,16 @@ fn megatrons_slowest_rank_counts_only_if_it_is_always_the_same_and_far_behind() 
             );
             script.one_step(10.0).print(Rank::First, &line);
         }
-        Vec::from_iter(
-            script.job().efficiency.stragglers.iter().map(|slow| (slow.source, slow.rank)),
-        )
+        let stragglers = script.job().job.efficiency.stragglers;
+        for slow in &stragglers {
+            assert!(slow.evidence.contains("against 3000 ms for the fastest rank"), "{slow:?}");
+        }
+        Vec::from_iter(stragglers.iter().map(|slow| (slow.source, slow.rank)))
     };
-    assert_eq!(named_by(1, &|_| (5, 4200)), [(StragglerSource::Report, Some(5))]);
-    assert_eq!(named_by(1, &|_| (5, 3300)), []);
-    assert_eq!(named_by(1, &|report| (1 + report % 3, 4200)), []);
-    assert_eq!(named_by(2, &|_| (5, 4200)), []);
+    assert_eq!(named_by(1, &|_| (5, 4800)), [(StragglerSource::Report, Some(5))]);
+    assert_eq!(named_by(1, &|_| (5, 4200)), []);
+    assert_eq!(named_by(1, &|report| (1 + report % 3, 4800)), []);
+    assert_eq!(named_by(2, &|_| (5, 4800)), []);
 }
 
 #[test]

@@ -61,10 +61,13 @@ fn low_clock(own: &Peer<'_>, peers: &[Peer<'_>]) -> Option<Symptom> {
     if f64::from(value) >= MIN_RELATIVE_CLOCK * f64::from(usual) {
         return None;
     }
-    // A GPU with more work than its peers reaches the same power limit more often.
-    let has_more_work = own.means.capped_percent
-        > median(peers, |means| Some(means.capped_percent))?
-        && own.means.limit_watts >= median(peers, |means| means.limit_watts);
+    // A GPU with more work than its peers reaches the same power limit more often. If all are at
+    // the limit throughout, only their tensor cores' work can show that it has no more.
+    let tensor_work = own.means.tensor_mhz.zip(median(peers, |means| means.tensor_mhz));
+    let has_more_work = own.means.capped_percent > 0
+        && own.means.limit_watts >= median(peers, |means| means.limit_watts)
+        && (own.means.capped_percent > median(peers, |means| Some(means.capped_percent))?
+            || tensor_work.is_none_or(|(work, usual)| work > usual));
     // A GPU with little work lowers its own clock.
     let has_less_work = own.busy_percent.saturating_add(MAX_BUSY_DIFFERENCE_PERCENT)
         < median(peers, |means| means.busy_percent)?;
@@ -160,6 +163,20 @@ mod tests {
         let [light, others] =
             [light, HEALTHY].map(|means| [WindowMeans { tensor_mhz: None, ..means }; 4]);
         assert_eq!(slow_gpus(&[&light, &others, &others, &others]), []);
+    }
+
+    #[test]
+    fn among_capped_gpus_a_low_clock_counts_only_with_no_more_work_or_a_lower_limit() {
+        let is_slow = |tensor_mhz: Option<u16>, limit_watts| {
+            let capped = WindowMeans { clock_mhz: Some(1700), capped_percent: 100, ..HEALTHY };
+            let peer = WindowMeans { tensor_mhz: tensor_mhz.and(capped.tensor_mhz), ..capped };
+            let own = WindowMeans { clock_mhz: Some(1400), tensor_mhz, limit_watts, ..capped };
+            slow_gpus(&[&[own, peer, peer, peer]]) == [(0, 0)]
+        };
+        assert!(!is_slow(Some(950), Some(700)), "a heavier stage");
+        assert!(!is_slow(None, Some(700)), "unknown work");
+        assert!(is_slow(Some(800), Some(700)), "the same work");
+        assert!(is_slow(None, Some(350)), "a lower limit");
     }
 
     #[test]

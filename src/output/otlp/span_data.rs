@@ -123,7 +123,6 @@ fn totals_attributes(job: &AccountedJob, end: Time) -> Vec<KeyValue> {
         .collect()
 }
 
-/// Returns the instrumentation scope of all spans and points.
 /// Returns the job's efficiency under the names of its metrics and their labels.
 fn efficiency_attributes(job: &AccountedJob) -> Vec<KeyValue> {
     let mut attributes = BTreeMap::<String, Value>::new();
@@ -135,6 +134,7 @@ fn efficiency_attributes(job: &AccountedJob) -> Vec<KeyValue> {
     attributes.into_iter().map(|(key, value)| KeyValue::new(key, value)).collect()
 }
 
+/// Returns the instrumentation scope of all spans and points.
 pub fn scope() -> InstrumentationScope {
     InstrumentationScope::builder("goodput").with_version(env!("CARGO_PKG_VERSION")).build()
 }

@@ -175,4 +175,9 @@ fn a_checkpoint_beside_the_log_counts_only_if_its_state_is_that_of_the_logged_ru
     latest(&log).assert_fails_with("is unknown");
     write_state(10.00001);
     assert_eq!(latest(&log).text(), format!("{}\n", checkpoint.display()));
+
+    let after_overflow = r#"{"global_step": 25, "best_metric": -Infinity, "log_history": [
+        {"epoch": 0.1, "loss": 10.0, "grad_norm": Infinity}, {"epoch": 0.2, "loss": NaN}]}"#;
+    fs::write(checkpoint.join("trainer_state.json"), after_overflow).unwrap();
+    assert_eq!(latest(&log).text(), format!("{}\n", checkpoint.display()));
 }

@@ -13,7 +13,11 @@ use crate::util::time::Time;
 /// A rank is slow if it takes this many times as long as its peers. Healthy GPUs of one model differ
 /// by up to about a tenth.
 const MIN_SLOWNESS: f64 = 1.25;
-/// It must also lose this share of a step. A timer of two milliseconds may well be double the others.
+/// The same, in a report of two ranks. They are usually the fastest and the slowest of many, which
+/// differ by more than either does from the median.
+const MIN_SLOWNESS_OF_TWO: f64 = 1.5;
+/// A slow rank must also lose this share of a step. A timer of two milliseconds may well be double
+/// the others.
 const MIN_STEP_SHARE: f64 = 0.05;
 /// Times must be slow in this many reports in a row, and for this long. A garbage collection or a
 /// long batch slows a rank for one report.
@@ -210,7 +214,8 @@ impl RankReport<'_> {
     }
 
     fn is_slow(&self, row: &RankRow, peer_value: f64) -> bool {
-        let is_slower = row.value >= MIN_SLOWNESS * peer_value;
+        let min_slowness = if self.rows.len() == 2 { MIN_SLOWNESS_OF_TWO } else { MIN_SLOWNESS };
+        let is_slower = row.value >= min_slowness * peer_value;
         match self.measure {
             Measure::Duration => {
                 let matters = |step_secs: f64| row.value - peer_value >= MIN_STEP_SHARE * step_secs;

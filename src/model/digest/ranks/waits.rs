@@ -33,7 +33,7 @@ pub struct Waits {
     pub joined: BTreeMap<u64, RankSet>,
     /// The ranks that the framework itself found missing, numbered within their group.
     pub reported_missing: RankSet,
-    /// Some lines may be missing, or have no time, so a rank's silence proves nothing.
+    /// Some lines may be missing, garbled or without a time, so a rank's silence proves nothing.
     pub is_incomplete: bool,
 }
 

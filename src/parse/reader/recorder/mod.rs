@@ -348,7 +348,7 @@ impl Recorder {
             return;
         }
         if rule.kind.is_about_ranks() {
-            return self.record_ranks(rule, event, context);
+            return self.record_ranks(rule, event, line, context);
         }
         let profile = self.profiles.count_match(rule, &self.library, &mut self.writer.digest);
         // No input is known to make the parser panic, so tests install a profile of this name.

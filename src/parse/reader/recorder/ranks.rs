@@ -18,11 +18,19 @@ pub type OpenReports = BTreeMap<String, BTreeMap<u32, RankRow>>;
 
 impl Recorder {
     #[cold]
-    pub(super) fn record_ranks(&mut self, rule: &Rule, event: &mut Event, context: LineContext) {
+    pub(super) fn record_ranks(
+        &mut self,
+        rule: &Rule,
+        event: &mut Event,
+        line: &[u8],
+        context: LineContext,
+    ) {
         rule.derive(event, |slot, event| self.latest(self.profiles.find(rule), slot, event));
         match &rule.rows {
             Some(reader) => self.record_rows(rule, reader, event, context),
-            None if rule.kind == RuleKind::Collective => self.record_collective(event, context),
+            None if rule.kind == RuleKind::Collective => {
+                self.record_collective(event, line, context)
+            }
             None => self.record_layout(event),
         }
     }
@@ -53,13 +61,16 @@ impl Recorder {
     }
 
     /// Adds the line to the time-out or the broken connection that it is about.
-    fn record_collective(&mut self, event: &Event, context: LineContext) {
+    fn record_collective(&mut self, event: &Event, text: &[u8], context: LineContext) {
         let is_untimed = context.timestamp.is_none() && context.arrival == Arrival::Unknown;
-        let mut line =
-            Waits { is_incomplete: is_untimed && event.rank.is_some(), ..Waits::default() };
+        let is_garbled = names_several_ranks(event.rank, text);
+        let is_incomplete = is_garbled || (is_untimed && event.rank.is_some());
+        let mut line = Waits { is_incomplete, ..Waits::default() };
         let printer = RankSet::from_iter(event.rank);
         let missing = event.text(TextSlot::MissingRanks);
         match self.count(event, "last_joined") {
+            // The counter may be the other rank's.
+            Some(_) if is_garbled => {}
             Some(collective) => line.add_joined(collective, &printer),
             None => line.waiters = printer,
         }
@@ -147,4 +158,18 @@ impl Recorder {
             series.timed.then(|| (to.at - from.at) / (to.step - from.step) as f64)
         })
     }
+}
+
+/// Whether a line has the prefix `[rank3]` or the label `Rank 3]` of a second rank. Ranks that share
+/// a stream can write into each other's lines, and a rule reads only one report from a line.
+fn names_several_ranks(printer: Option<u32>, text: &[u8]) -> bool {
+    let named = text.split_inclusive(|byte| *byte == b']').filter_map(|piece| {
+        let piece = piece.strip_suffix(b"]")?;
+        let (label, digits) =
+            piece.split_at(piece.iter().rposition(|byte| !byte.is_ascii_digit())? + 1);
+        let is_rank = label.ends_with(b"[rank") || label.ends_with(b"Rank ");
+        is_rank.then(|| str::from_utf8(digits).ok()?.parse::<u32>().ok())?
+    });
+    let mut ranks = named.chain(printer);
+    ranks.next().is_some_and(|first| ranks.any(|other| other != first))
 }
