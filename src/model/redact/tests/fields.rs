@@ -22,7 +22,10 @@ fn planted_log(attempts: u64) -> LedgerInput {
     };
     let phase = r#""key": "planted_key", "site": "planted_site", "outcome": "planted_outcome""#;
     for first_step in (0..attempts).map(|attempt| 10 * attempt) {
-        print_event("start", r#""model": "planted_model", "fold": "planted_fold""#);
+        print_event(
+            "start",
+            r#""model": "planted_model", "fold": "planted_fold", "gpu_model": "planted_gpu_model""#,
+        );
         print_event("restore", &format!(r#""step": {first_step}, "path": "planted_path""#));
         for step in first_step + 1..=first_step + 10 {
             print_event("step", &format!(r#""step": {step}, "loss": 2.5, "planted_metric": 1"#));
@@ -56,10 +59,12 @@ fn assert_all_is_withheld(mut holder: impl HoldsLogText + std::fmt::Debug) {
 #[test]
 fn the_planted_log_fills_every_text_that_a_profile_can_capture() {
     let workload = planted_log(3);
-    // A job shows an output directory only as a part of its checkpoints' paths.
+    // A job shows an output directory only as a part of its checkpoints' paths, and never the
+    // log's name of its GPUs.
     let profiles = workload.sources[0].digest.profiles.iter();
-    let output_dirs = Vec::from_iter(profiles.map(|profile| &profile.output_dirs));
-    let shown = format!("{:?} {output_dirs:?}", ledger::jobs(&workload, View::AsOfLastLine));
+    let in_digest =
+        Vec::from_iter(profiles.map(|profile| (&profile.output_dirs, &profile.gpu_models)));
+    let shown = format!("{:?} {in_digest:?}", ledger::jobs(&workload, View::AsOfLastLine));
     let texts = RESERVED_SLOTS.iter().filter(|(_, slot)| matches!(slot, Slot::Text(_)));
     // A reason is turned into one of a fixed set, and its text is not kept.
     let names = texts.map(|(name, _)| *name).filter(|name| *name != "reason");
