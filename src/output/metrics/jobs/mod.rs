@@ -313,6 +313,9 @@ fn list_job_detail(job: &Job, add: &mut AddSeries<'_>) {
 mod tests {
     use super::*;
 
+    /// The series of a job of which nothing is known: its statuses, alerts and checkpoint count.
+    const TOTALS: usize = Status::ALL.len() + Alert::ALL.len() + 1;
+
     #[test]
     fn a_finished_jobs_series_last_five_minutes_and_omit_unknown_values() {
         let snapshot = Snapshot {
@@ -381,11 +384,14 @@ mod tests {
             ..Snapshot::default()
         };
         let (points, refused) = JobSeries::default().points(&snapshot, &BTreeMap::new(), 0.0);
-        assert_eq!((points.len(), refused), (limit::MAX_SERIES_PER_JOB + 16, 1016));
+        assert_eq!(
+            (points.len(), refused),
+            (limit::MAX_SERIES_PER_JOB + TOTALS, 1000 + TOTALS as u64)
+        );
         assert_eq!(points.iter().filter(|point| point.metric == CHECKPOINTS).count(), 2);
     }
 
-    /// Returns `count` jobs, each with 16 series of totals and `values` series of detail.
+    /// Returns `count` jobs, each with `TOTALS` series of totals and `values` series of detail.
     fn jobs_in(namespace: &str, count: usize, values: usize) -> Vec<AccountedJob> {
         let job = |number| {
             AccountedJob::without_timeline(Job {
@@ -417,15 +423,20 @@ mod tests {
     #[test]
     fn all_totals_come_before_detail_and_namespaces_share_the_rest() {
         let jobs = [jobs_in("a", 20, 3000), jobs_in("b", 2000, 0), jobs_in("c", 5, 3000)];
-        let half_of_the_rest = (limit::MAX_SERIES - 2025 * 16) / 2;
-        assert_eq!(exported(jobs), [(20, half_of_the_rest), (2000, 0), (5, half_of_the_rest)]);
+        let half_of_the_rest = (limit::MAX_SERIES - 2025 * TOTALS) / 2;
+        let odd_one = (limit::MAX_SERIES - 2025 * TOTALS) % 2;
+        assert_eq!(
+            exported(jobs),
+            [(20, half_of_the_rest + odd_one), (2000, 0), (5, half_of_the_rest)]
+        );
     }
 
     #[test]
     fn namespaces_with_too_many_jobs_share_equally_and_cost_a_small_one_nothing() {
         let [a, b, small] =
             exported([jobs_in("a", 3000, 1), jobs_in("b", 1900, 1), jobs_in("z", 2, 9)]);
-        assert_eq!((a.0, b.0, small), (1530, 1530, (2, 18)));
+        let half = ((limit::MAX_SERIES - 1000) / TOTALS - 2) / 2;
+        assert_eq!((a.0, b.0, small), (half, half, (2, 18)));
     }
 
     #[test]
@@ -437,8 +448,9 @@ mod tests {
         let jobs_exported = [0.0, 301.0, 602.0].map(|now| {
             let (points, _) = series.points(&snapshot, &BTreeMap::new(), now);
             series.mark_delivered(&snapshot, now);
-            points.len() / 16
+            points.len() / TOTALS
         });
-        assert_eq!(jobs_exported, [3125, 875, 0]);
+        let room = limit::MAX_SERIES / TOTALS;
+        assert_eq!(jobs_exported, [room, 4000 - room, 0]);
     }
 }
