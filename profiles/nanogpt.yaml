@@ -125,8 +125,10 @@ rules:
       - line: "step:125/5100 val_loss:4.9500 train_time:16000ms step_avg:140.00ms"
         gives: {step: 125, validation_loss: 4.95}
 
+  # modded-nanogpt raises its batch size and its attention window as it trains, and prints neither.
   - event: step
     contains: "step_avg:"
+    growing_steps: true
     fields: {step: step, loss: train_loss, elapsed: train_time}
     units: {elapsed: ms}
     needs: elapsed

@@ -1,5 +1,6 @@
 //! Slowdowns: what is charged and what is not, what coincided, and that compaction changes neither.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -268,6 +269,118 @@ fn steps_that_become_twenty_times_as_slow_are_a_slowdown() {
     let job =
         plain_job(1500, MILLISECONDS, |step| (if step > 1000 { 2.0 } else { 0.1 }, String::new()));
     assert_charged(&job, 950.0);
+}
+
+/// Returns a loop that prints a line every `stride` steps. Steps in `slow` take `factor` times as long.
+fn job_with_slow_steps(
+    steps: u64,
+    stride: u64,
+    step_secs: f64,
+    slow: RangeInclusive<u64>,
+    factor: f64,
+) -> AccountedJob {
+    let (mut log, mut now) = (String::new(), T0);
+    for step in 1..=steps {
+        now += step_secs * if slow.contains(&step) { factor } else { 1.0 };
+        if step % stride == 0 {
+            log += &format!(
+                "{} step {step}/{steps} loss 2.5\n",
+                to_timestamp(now).strftime(MILLISECONDS)
+            );
+        }
+    }
+    only_job(account(&BUILT_IN, [("train.log", log.as_str())], View::AsOfLastLine))
+}
+
+#[test]
+fn a_severe_slowdown_does_not_become_the_best_pace_by_taking_up_the_time() {
+    assert_charged(&job_with_slow_steps(2000, 1, 1.0, 501..=2000, 10.0), 13_500.0);
+    assert_charged(&job_with_slow_steps(2000, 1, 1.0, 501..=2000, 50.0), 73_500.0);
+    assert_charged(&job_with_slow_steps(200, 1, 2.0, 101..=120, 20.0), 760.0);
+}
+
+#[test]
+fn sparse_and_short_logs_show_their_slowdowns() {
+    for (steps, stride, step_secs, slow, factor, want_secs) in [
+        (1000, 100, 1.0, 501..=1000, 2.0, 500.0),
+        (200, 10, 1.0, 81..=120, 3.0, 80.0),
+        (200, 10, 1.0, 81..=110, 2.0, 30.0),
+        (100, 1, 0.05, 51..=100, 2.0, 2.5),
+        (60, 1, 0.05, 31..=60, 2.0, 1.5),
+    ] {
+        let job = job_with_slow_steps(steps, stride, step_secs, slow, factor);
+        assert_charged(&job, want_secs);
+        assert!((job.efficiency.best_step_time.unwrap().0 / step_secs - 1.0).abs() < 0.01);
+    }
+}
+
+#[test]
+fn a_pace_that_too_few_lines_show_gives_no_figure() {
+    let job = job_with_slow_steps(1000, 100, 1.0, 301..=1000, 2.0);
+    assert_eq!((job.efficiency.slowdown_time, job.efficiency.best_step_time), (None, None));
+}
+
+#[test]
+fn a_change_of_one_tick_is_placed_at_its_step() {
+    for half in [30, 50] {
+        let job = plain_job(2 * half, WHOLE_SECONDS, |step| {
+            (if step > half { 2.0 } else { 1.0 }, String::new())
+        });
+        assert_charged(&job, half as f64);
+        assert_eq!(slow_steps(&job), [(half + 1, 2 * half)]);
+    }
+}
+
+#[test]
+fn longer_sequences_are_no_slowdown_unless_the_flops_fall() {
+    let job = |later_tflops: f64| {
+        plain_job(200, MILLISECONDS, |step| {
+            let (seconds, tflops) = if step > 100 { (4.0, later_tflops) } else { (2.0, 400.0) };
+            (seconds, format!("| global batch size: 256 | tflops: {tflops}"))
+        })
+    };
+    assert_eq!(slowdown_secs(&job(400.0)), 0.0);
+    assert_charged(&job(300.0), 100.0);
+    assert_charged(&job(200.0), 200.0);
+}
+
+#[test]
+fn a_plain_batch_size_or_total_of_tokens_shows_that_steps_grew_and_gives_no_rate() {
+    let job = |fields: fn(u64) -> String| {
+        plain_job(200, MILLISECONDS, |step| (if step > 100 { 2.0 } else { 1.0 }, fields(step)))
+    };
+    for job in [
+        job(|step| format!("batch_size {}", if step > 100 { 128 } else { 64 })),
+        job(|step| format!("tokens {}", 1000 * (step + step.saturating_sub(100)))),
+    ] {
+        assert_eq!(slowdown_secs(&job), 0.0);
+        assert_eq!(
+            (job.efficiency.samples_per_second, job.efficiency.tokens_per_second),
+            (None, None)
+        );
+    }
+    assert_charged(&job(|_| "batch_size 64".to_owned()), 100.0);
+    assert_charged(&job(|step| format!("tokens {}", 1000 * step)), 100.0);
+    assert_charged(&job(|step| format!("tokens {}", 4000 + step * step % 97)), 100.0);
+}
+
+#[test]
+fn metrics_keep_a_figure_as_it_was_printed() {
+    let job = plain_job(20, MILLISECONDS, |_| (1.0, "mfu=41.5".to_owned()));
+    assert_eq!(job.metrics["mfu"], 41.5);
+    assert!((job.efficiency.mfu.unwrap() - 0.415).abs() < 1e-6);
+}
+
+#[test]
+fn steps_that_grow_on_an_unprinted_schedule_give_no_figure() {
+    let (mut log, mut millis) = (String::new(), 0);
+    for step in 1..=900 {
+        millis += 40 * (1 + step / 300);
+        log += &format!("step:{step}/900 train_time:{millis}ms step_avg:{}.00ms\n", millis / step);
+    }
+    let job = only_job(account(&BUILT_IN, [("train.log", log.as_str())], View::AsOfLastLine));
+    assert!(job.goodput.is_some());
+    assert_eq!((job.efficiency.slowdown_time, slow_steps(&job)), (None, Vec::new()));
 }
 
 #[test]

@@ -244,6 +244,9 @@ pub struct ProfileMatch {
     /// are uneven.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_rollouts: bool,
+    /// A rule with `growing_steps` has matched, so a longer step is no sign of a slowdown.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_growing_steps: bool,
     /// The planned number of steps, if a line other than a step line gave it.
     pub total_steps: Option<u64>,
     /// The totals that `total_steps` has replaced, oldest first, each with the time at which that

@@ -102,6 +102,7 @@ impl Digest {
         let profile = &mut self.profiles[index];
         profile.identified |= later.identified;
         profile.has_rollouts |= later.has_rollouts;
+        profile.has_growing_steps |= later.has_growing_steps;
         let mut declared_at = end;
         for (replaced_at, total) in later.earlier_totals.into_iter().filter(|(at, _)| *at > end) {
             profile.declare_total(total, std::mem::replace(&mut declared_at, replaced_at));

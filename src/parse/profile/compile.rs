@@ -113,6 +113,7 @@ pub fn rule(
         stamped_above: spec.stamped_above,
         single_step_time: spec.single_step_time,
         rollouts: spec.rollouts,
+        growing_steps: spec.growing_steps,
         is_from_log_profile: spec.log_profile.is_some(),
         confirmed: spec.confirmed.unwrap_or(if expects_save_done {
             Confirmed::Always

@@ -322,11 +322,6 @@ impl Event {
         }
     }
 
-    /// Drops what `other_fields` found under `name`, which the event now has in that name's unit.
-    pub fn remove_other(&mut self, name: &[u8]) {
-        self.others.retain(|(range, _)| self.bytes[range.clone()] != *name);
-    }
-
     /// Copies `text` into `bytes`, and returns its range there.
     fn store_text(&mut self, text: &[u8]) -> Range<usize> {
         self.bytes.extend_from_slice(text);

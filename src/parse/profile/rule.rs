@@ -39,6 +39,7 @@ pub struct Rule {
     /// `step_time` is the time of one step, and not the mean since the previous step line.
     pub single_step_time: bool,
     pub rollouts: bool,
+    pub growing_steps: bool,
     /// The rule comes from a `LogProfile`, so it reads a line with its prefixes still in place.
     pub is_from_log_profile: bool,
     pub confirmed: Confirmed,

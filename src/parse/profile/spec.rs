@@ -132,6 +132,8 @@ pub struct RuleSpec {
     pub single_step_time: bool,
     #[serde(default)]
     pub rollouts: bool,
+    #[serde(default)]
+    pub growing_steps: bool,
     #[serde(default, deserialize_with = "strict_option")]
     pub confirmed: Option<Confirmed>,
     #[serde(default, deserialize_with = "strict_option")]

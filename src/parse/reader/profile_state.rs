@@ -75,6 +75,7 @@ impl ProfileStates {
             self.all.len() - 1
         });
         digest.profiles[index].has_rollouts |= rule.rollouts;
+        digest.profiles[index].has_growing_steps |= rule.growing_steps;
         let lines = &mut self.all[index].identifying_lines;
         *lines = lines.saturating_add(u32::from(!rule.weak));
         if !flags.fragment

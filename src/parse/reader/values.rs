@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::digest::{Retiming, Sample, ValueReading};
+use crate::model::digest::{ReadingKind, Retiming, Sample, ValueReading};
 use crate::parse::profile::{
-    Event, GRADIENT_EXPLOSIONS, GRADIENT_NORM, LOSS, NAN_DETECTED, ValueId, is_hidden,
+    Event, GRADIENT_EXPLOSIONS, GRADIENT_NORM, LOSS, NAN_DETECTED, ValueId, is_hidden, reading_kind,
 };
 use crate::util::text::printable;
 use crate::util::time::Time;
@@ -169,7 +169,8 @@ impl ValueHistory {
         }
     }
 
-    /// The latest reading of each value that is not hidden, by name.
+    /// The latest reading of each value that is not hidden, by name. Where `other_fields` has a
+    /// figure such as `mfu` as it was printed, that wins over its conversion to the common unit.
     pub fn all_latest(&self, names: &[String]) -> BTreeMap<String, ValueReading> {
         let mut values = BTreeMap::new();
         let named = names
@@ -179,8 +180,10 @@ impl ValueHistory {
         for (name, reading) in
             self.others.iter().cloned().chain(named).filter(|(name, _)| !is_hidden(name))
         {
+            let wins_ties = ReadingKind::from_name(&name).is_none();
             let latest = values.entry(name).or_insert(reading);
-            if reading.at >= latest.at && !reading.is_counter {
+            let is_later = reading.at > latest.at || (reading.at == latest.at && wins_ties);
+            if is_later && !reading.is_counter {
                 *latest = reading;
             }
         }
@@ -190,10 +193,14 @@ impl ValueHistory {
 
 /// The values of an event that are not hidden, with their names.
 pub fn visible_values(event: &Event, names: &[String]) -> Vec<(String, f64)> {
+    let is_converted = |id: ValueId| {
+        reading_kind(id).is_some()
+            && event.other_fields().any(|(name, _)| name == names[id].as_bytes())
+    };
     let named = event
         .values
         .iter()
-        .filter(|(id, _)| !is_hidden(&names[*id]))
+        .filter(|(id, _)| !is_hidden(&names[*id]) && !is_converted(*id))
         .map(|&(id, value)| (names[id].clone(), value));
     named.chain(event.other_fields().map(|(name, value)| (printable(name), value))).collect()
 }

@@ -22,6 +22,9 @@ const MIN_WARM_UP_STEPS: u32 = 2;
 pub enum Figure {
     Tokens,
     Samples,
+    /// Of one GPU or of the whole job, so only their changes mean anything.
+    UnscopedTokens,
+    UnscopedSamples,
     /// Of one GPU.
     Tflops,
     Mfu,
@@ -31,7 +34,7 @@ pub enum Figure {
 impl Figure {
     /// Returns the kinds that give the figure, with the best first. Sizes and totals come before
     /// rates, because no framework's timer has a part in them.
-    fn kinds(self) -> &'static [ReadingKind] {
+    pub fn kinds(self) -> &'static [ReadingKind] {
         use ReadingKind::*;
         match self {
             Self::Tokens => {
@@ -44,6 +47,8 @@ impl Figure {
                 SamplesPerSecond,
                 SamplesPerSecondPerGpu,
             ],
+            Self::UnscopedTokens => &[UnscopedTokens],
+            Self::UnscopedSamples => &[UnscopedSamplesPerStep],
             Self::Tflops => &[TflopsPerGpu, TotalTflops],
             Self::Mfu => &[ReadingKind::Mfu],
             Self::DataWait => &[DataTime, DataTimeShare],

@@ -53,12 +53,18 @@ impl<'a> AttemptReadings<'a> {
         readings.data_wait = histories.amounts(Figure::DataWait, None, |_| true);
         // Work is only compared within a job, so that of one GPU does if their number is unknown.
         let gpus = whole_gpus(account, attempt_index).unwrap_or(1.0);
-        for (figure, unit, factor) in [
-            (Figure::Tokens, WorkUnit::Tokens, 1.0),
-            (Figure::Samples, WorkUnit::Samples, 1.0),
+        // Samples do not show that sequences have grown, even times a length from start-up.
+        let tokens = (Figure::Tokens, WorkUnit::Tokens, 1.0);
+        let printed_tokens = histories.amounts(Figure::Tokens, Some(gpus), is_about_tokens);
+        let first_choice = (!printed_tokens.is_empty()).then_some(tokens);
+        for (figure, unit, factor) in first_choice.into_iter().chain([
             (Figure::Tflops, WorkUnit::Flops, gpus),
             (Figure::Mfu, WorkUnit::Flops, gpus),
-        ] {
+            (Figure::UnscopedTokens, WorkUnit::Tokens, 1.0),
+            tokens,
+            (Figure::Samples, WorkUnit::Samples, 1.0),
+            (Figure::UnscopedSamples, WorkUnit::Samples, 1.0),
+        ]) {
             let work = histories.amounts(figure, Some(gpus), |_| true);
             if !work.is_empty() {
                 let counts = histories.amounts(figure, Some(gpus), ReadingKind::is_per_step);
@@ -90,4 +96,8 @@ impl<'a> AttemptReadings<'a> {
         (sum.steps > 0.0 && sum.steps >= MIN_COVERED_SHARE * (steps.end - steps.start))
             .then(|| sum.amount / sum.steps)
     }
+}
+
+fn is_about_tokens(kind: ReadingKind) -> bool {
+    Figure::Tokens.kinds().contains(&kind)
 }

@@ -114,6 +114,12 @@ impl ReadingHistory {
 
     /// Adds a reading. Its step must be above those of all earlier ones.
     pub(super) fn push(&mut self, mut value: f64, line: &StepLineFacts) {
+        if self.kind == ReadingKind::UnscopedTokens && value <= self.fit.total {
+            // A count that once fails to rise is one batch's, and no total. No later one exceeds this.
+            self.fit.total = MAX_READING;
+            self.runs = vec![ReadingRun { step: line.step, mean: 0.0 }];
+            return;
+        }
         let last = self.last();
         if self.kind.is_running_total() {
             let increase = value - std::mem::replace(&mut self.fit.total, value);

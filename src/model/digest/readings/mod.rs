@@ -45,6 +45,10 @@ pub enum ReadingKind {
     /// Running totals. Their histories hold the increase per step.
     ConsumedTokens,
     ConsumedSamples,
+    /// A plain batch size, and a plain count of tokens that keeps rising. Either may be one GPU's or
+    /// the whole job's, so they only show whether steps have grown.
+    UnscopedSamplesPerStep,
+    UnscopedTokens,
     /// The seconds for which one step waited for its input.
     DataTime,
     /// The same, as a share of the step.
@@ -56,7 +60,7 @@ enum_fallback!(ReadingKind::Unknown);
 
 impl ReadingKind {
     /// The names under which profiles capture each kind.
-    pub const NAMED: [(&str, Self); 16] = [
+    pub const NAMED: [(&str, Self); 18] = [
         ("tokens_per_second", Self::TokensPerSecond),
         ("tokens_per_second_per_gpu", Self::TokensPerSecondPerGpu),
         ("samples_per_second", Self::SamplesPerSecond),
@@ -73,6 +77,8 @@ impl ReadingKind {
         ("consumed_samples", Self::ConsumedSamples),
         ("data_time", Self::DataTime),
         ("data_time_share", Self::DataTimeShare),
+        ("_unscoped_samples_per_step", Self::UnscopedSamplesPerStep),
+        ("_unscoped_tokens", Self::UnscopedTokens),
     ];
 
     pub fn from_name(name: &str) -> Option<Self> {
@@ -81,11 +87,17 @@ impl ReadingKind {
 
     /// Whether it is the size of a step, which holds until another is printed.
     pub fn is_size(self) -> bool {
-        matches!(self, Self::TokensPerStep | Self::SamplesPerStep | Self::SamplesPerStepPerGpu)
+        matches!(
+            self,
+            Self::TokensPerStep
+                | Self::SamplesPerStep
+                | Self::SamplesPerStepPerGpu
+                | Self::UnscopedSamplesPerStep
+        )
     }
 
     pub fn is_running_total(self) -> bool {
-        matches!(self, Self::ConsumedTokens | Self::ConsumedSamples)
+        matches!(self, Self::ConsumedTokens | Self::ConsumedSamples | Self::UnscopedTokens)
     }
 
     /// Whether its history holds an amount for each step. If not, it holds one for each second.

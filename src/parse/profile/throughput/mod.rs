@@ -16,7 +16,7 @@ use super::spec::ThroughputScope;
 
 /// Every name that this module gives a value. `_mean_data_time` repeats `data_time` if that is a
 /// running mean, so that a formula can work out the latest interval's.
-const NAMES: [&str; 15] = [
+const NAMES: [&str; 17] = [
     "tokens_per_second",
     "tokens_per_second_per_gpu",
     "samples_per_second",
@@ -32,6 +32,8 @@ const NAMES: [&str; 15] = [
     "data_time",
     "data_time_share",
     "_mean_data_time",
+    "_unscoped_samples_per_step",
+    "_unscoped_tokens",
 ];
 
 /// Bounds the work on one line. Real lines have fewer than ten labels.
@@ -43,6 +45,8 @@ enum Figure {
     Rate(&'static str, &'static str),
     /// Its names for the whole job and, if there is one, for one GPU.
     Count(&'static str, Option<&'static str>),
+    /// A count that may be one GPU's or the whole job's.
+    Unscoped(&'static str),
     Tflops,
     Mfu,
     DataTime,
@@ -55,7 +59,7 @@ const SAMPLE_RATE: Figure = Figure::Rate("samples_per_second", "samples_per_seco
 
 /// The labels, as patterns in which `~` stands for a slash or the word "per". Of two that match at
 /// one place, the earlier wins.
-const LABELS: [(&str, Figure); 10] = [
+const LABELS: [(&str, Figure); 12] = [
     ("tok(?:en)?s?~(?:step|iter(?:ation)?)", Figure::Count("tokens_per_step", None)),
     (
         "samples~(?:step|iter(?:ation)?)|global[_ ]batch[_ ]size",
@@ -75,6 +79,8 @@ const LABELS: [(&str, Figure); 10] = [
         Figure::DataTime,
     ),
     ("data", Figure::Data),
+    ("batch[_ ]size|bsz?", Figure::Unscoped("_unscoped_samples_per_step")),
+    ("tokens", Figure::Unscoped("_unscoped_tokens")),
 ];
 
 const PER_GPU_WORDS: &[&str] = &["gpu", "device", "rank", "chip", "card", "local", "tgs"];
@@ -137,7 +143,6 @@ impl ThroughputFields {
                 NAMES.iter().position(|known| *known == name).and_then(|index| self.0[index]);
             if let Some(slot) = slot.filter(|slot| event.number(*slot).is_none()) {
                 event.set_number(slot, value);
-                event.remove_other(name.as_bytes());
             }
         });
     }
@@ -267,7 +272,10 @@ impl<'a> Printed<'a> {
             _ if !value.is_normal() => {}
             Figure::Rate(job, gpu) => report(if is_per_gpu { gpu } else { job }, value),
             // A count such as `1.2B` is too coarse for its increase to mean anything.
-            Figure::Count(..) if abbreviation.is_some() => {}
+            Figure::Count(..) | Figure::Unscoped(_) if abbreviation.is_some() => {}
+            // A step may have any number of micro-batches.
+            Figure::Unscoped(_) if self.says(&["micro"]) => {}
+            Figure::Unscoped(name) => report(name, value),
             Figure::Count(job, _) if !is_per_gpu => report(job, value),
             Figure::Count(_, gpu) => gpu.into_iter().for_each(|name| report(name, value)),
             Figure::Tflops if self.says(WHOLE_JOB_WORDS) && !is_per_gpu => {

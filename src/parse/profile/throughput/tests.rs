@@ -64,6 +64,19 @@ fn a_figure_is_one_gpus_only_if_the_line_says_so() {
 }
 
 #[test]
+fn a_plain_batch_size_or_count_of_tokens_has_no_scope() {
+    check(&[
+        (
+            "batch_size 64 | tokens: 9,000",
+            &[("_unscoped_samples_per_step", 64.0), ("_unscoped_tokens", 9000.0)],
+        ),
+        ("bs=64 tokens/s=9000", &[("_unscoped_samples_per_step", 64.0), (TOKENS, 9000.0)]),
+        ("global batch size: 64", &[("samples_per_step", 64.0)]),
+        ("micro_batch_size 4 | max_tokens 512 | tokens 1.2B | abs 3 | eval batch size 8", &[]),
+    ]);
+}
+
+#[test]
 fn mfu_becomes_a_ratio() {
     check(&[
         ("mfu 41.2%", &[("mfu", 0.412)]),

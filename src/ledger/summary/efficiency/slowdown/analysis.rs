@@ -77,6 +77,7 @@ impl Group {
 
         let (best, slowdowns) = known
             .filter(|variation| variation.block_deviation <= MAX_BLOCK_DEVIATION)
+            .filter(|variation| !blocks::are_few_and_uneven(&blocks, *variation))
             .and_then(|variation| Search { blocks: &blocks, variation }.run())
             .unzip();
         (!blocks.is_empty()).then(|| Self {

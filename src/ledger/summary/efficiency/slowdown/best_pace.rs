@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::blocks::Block;
+use super::blocks::{Block, min_intervals, min_sparse_intervals};
 use crate::ledger::totals::pace_history::{StepRun, Variation};
 
 /// A pace is sustained once it has been held for this share of the job's steps and of their time,
@@ -11,9 +11,12 @@ const SUSTAINED_SHARE: f64 = 0.03;
 const MIN_SUSTAINED_SECS: f64 = 5.0;
 const MAX_SUSTAINED_SECS: f64 = 600.0;
 const MAX_SUSTAINED_STEPS: f64 = 100.0;
-/// It must also be held for this many blocks, reporting intervals and ticks of the clock.
-const MIN_SUSTAINED_BLOCKS: f64 = 3.0;
-const MIN_SUSTAINED_INTERVALS: f64 = 5.0;
+/// A pace that is held for this share of the steps needs at most these seconds, and this share of the
+/// time. A short job has no more time, and a severe slowdown takes up nearly all of it.
+pub const LARGE_STEP_SHARE: f64 = 0.2;
+const MAX_LARGE_SHARE_SECS: f64 = 60.0;
+const MAX_LARGE_SHARE_TIME_SHARE: f64 = 0.1;
+/// In either case it must be held for this many ticks of the clock.
 const MIN_SUSTAINED_TICKS: f64 = 10.0;
 /// Blocks are at the same pace if they differ by less than this share, or by this many standard
 /// deviations.
@@ -100,13 +103,17 @@ impl BestPace {
 /// Returns the lowest pace that no block exceeded for long enough.
 fn lowest_sustained_pace(blocks: &[Block], variation: Variation) -> Option<f64> {
     let all = StepRun::sum(blocks.iter().map(|block| &block.run))?;
-    let min_secs = (SUSTAINED_SHARE * all.seconds)
-        .clamp(MIN_SUSTAINED_SECS, MAX_SUSTAINED_SECS)
-        .max(MIN_SUSTAINED_TICKS * variation.resolution);
-    let min_steps = (SUSTAINED_SHARE * all.steps).min(MAX_SUSTAINED_STEPS);
-    let min_intervals =
-        MIN_SUSTAINED_INTERVALS.max(MIN_SUSTAINED_BLOCKS * variation.block_intervals);
-    let paces = highest_paces_of_windows(blocks, [min_secs, min_steps, min_intervals]);
+    let secs = (SUSTAINED_SHARE * all.seconds).clamp(MIN_SUSTAINED_SECS, MAX_SUSTAINED_SECS);
+    let steps = (SUSTAINED_SHARE * all.steps).min(MAX_SUSTAINED_STEPS);
+    let fewer_secs = secs.min(MAX_LARGE_SHARE_SECS).min(MAX_LARGE_SHARE_TIME_SHARE * all.seconds);
+    let minimums = [
+        [secs, steps, min_intervals(variation)],
+        [fewer_secs, LARGE_STEP_SHARE * all.steps, min_sparse_intervals(&all, variation)],
+    ];
+    let paces = minimums.into_iter().flat_map(|[secs, steps, intervals]| {
+        let secs = secs.max(MIN_SUSTAINED_TICKS * variation.resolution);
+        highest_paces_of_windows(blocks, [secs, steps, intervals])
+    });
     paces.filter(|pace| *pace > 0.0).reduce(f64::min)
 }
 

@@ -29,6 +29,10 @@ const MEDIAN_REACH: usize = 2;
 pub const MAX_BLOCKS_PER_STRETCH: usize = MEDIAN_REACH + 1;
 /// A block is a lone delay or burst if it misses its usual pace by this many standard deviations.
 const OUTLIER_DEVIATIONS: f64 = 4.0;
+/// A pace counts once it has lasted for this many blocks, and for this many intervals or steps.
+const MIN_LASTING_BLOCKS: f64 = 3.0;
+const MIN_LASTING_INTERVALS: f64 = 5.0;
+const MIN_LASTING_STEPS: f64 = 15.0;
 
 /// The steps between two points of a digest.
 #[derive(Clone, Copy)]
@@ -45,6 +49,25 @@ pub struct Measured {
 pub struct Block {
     pub run: StepRun,
     pub usual_pace: f64,
+}
+
+/// Returns for how many intervals a pace must last to be more than chance.
+pub fn min_intervals(variation: Variation) -> f64 {
+    MIN_LASTING_INTERVALS.max(MIN_LASTING_BLOCKS * variation.block_intervals)
+}
+
+/// Returns the same for a pace that stands out, and intervals like those of `run`. Intervals of many
+/// steps are means already, so fewer will do.
+pub fn min_sparse_intervals(run: &StepRun, variation: Variation) -> f64 {
+    let for_steps = MIN_LASTING_STEPS * run.intervals / run.steps;
+    MIN_LASTING_INTERVALS.min(for_steps).max(MIN_LASTING_BLOCKS * variation.block_intervals)
+}
+
+/// Whether the steps are uneven, and have too few lines to be averaged into longer blocks. A change of
+/// pace then cannot be told from chance.
+pub fn are_few_and_uneven(blocks: &[Block], variation: Variation) -> bool {
+    let intervals: f64 = blocks.iter().map(|block| block.run.intervals).sum();
+    intervals < 2.0 * MIN_BLOCKS && variation.block_deviation > NEARLY_STEADY_DEVIATION
 }
 
 /// Returns the shortest blocks that are steady, or else the steadiest. It is `None` if there are too

@@ -4,7 +4,7 @@
 //!
 //! | File | Does |
 //! |---|---|
-//! | `steps` | takes the steps from the account |
+//! | `steps`, `coarse_clock` | take the steps from the account |
 //! | `grouping` | groups the attempts that can be compared |
 //! | `blocks` | averages steps until their pace is steady, and removes lone delays |
 //! | `best_pace`, `search`, `drift` | find the best sustained pace, and the blocks that exceed it |
@@ -20,6 +20,7 @@ mod analysis;
 mod best_pace;
 mod blocks;
 pub mod chart;
+mod coarse_clock;
 mod coincidences;
 mod drift;
 mod grouping;

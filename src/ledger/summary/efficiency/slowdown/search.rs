@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use super::best_pace::BestPace;
-use super::blocks::{Block, MAX_BLOCKS_PER_STRETCH};
+use super::best_pace::{BestPace, LARGE_STEP_SHARE};
+use super::blocks::{Block, MAX_BLOCKS_PER_STRETCH, min_intervals, min_sparse_intervals};
 use super::drift::NormalSteps;
 use crate::ledger::totals::pace_history::{StepRun, Variation};
 use crate::util::statistics::median;
@@ -16,18 +16,16 @@ use crate::util::statistics::median;
 const EDGE_SHARE: f64 = 0.03;
 /// It is over once the steps after it have made up this many blocks' worth of that share.
 const RECOVERY_BLOCKS: f64 = 3.0;
-/// A slowdown lasts for at least this many blocks and reporting intervals.
-const MIN_BLOCKS: f64 = 3.0;
-const MIN_INTERVALS: f64 = 5.0;
-/// Its steps take at least this share longer, and this many standard errors of its mean.
+/// A slowdown's steps take at least this share longer, and this many standard errors of its mean.
 const MIN_EXCESS_SHARE: f64 = 0.05;
 const MIN_STANDARD_ERRORS: f64 = 5.0;
 /// Steps on a shared machine are often a quarter slower for half a minute. So beyond that least share,
 /// a slowdown must cost these seconds, or make its steps longer by this share.
 const ORDINARY_EXCESS_SECS: f64 = 10.0;
 const ORDINARY_EXCESS_SHARE: f64 = 0.35;
-/// In any case it costs at least this many seconds, plus this many ticks of the clock.
+/// In any case it costs these seconds or this share of all steps' time, plus this many ticks of the clock.
 const MIN_EXCESS_SECS: f64 = 2.0;
+const MIN_EXCESS_TIME_SHARE: f64 = 0.2;
 const MIN_EXCESS_TICKS: f64 = 2.0;
 /// Where the pace changes by this factor at once, one slowdown ends and another begins.
 const SPLIT_FACTOR: f64 = 1.2;
@@ -42,6 +40,8 @@ const MIN_RECURRENCES: usize = 3;
 const RECURRENCE_TOLERANCE_SHARE: f64 = 0.05;
 /// The first steps of a drift are held so briefly that they may be this many times as fast as a burst.
 const MAX_FOOT_FACTOR: f64 = 1.15;
+/// Steps that are this many times as fast or as slow as the best pace are clearly at another.
+const OTHER_PACE_FACTOR: f64 = 1.5;
 
 pub struct Search<'a> {
     pub blocks: &'a [Block],
@@ -50,7 +50,7 @@ pub struct Search<'a> {
 
 impl Search<'_> {
     /// Returns the best pace, and each slowdown as a range of blocks, in order. It is `None` if the
-    /// job has not sustained any pace.
+    /// job has not sustained any pace, or if its steps show neither a slowdown nor that there was none.
     pub fn run(&self) -> Option<(BestPace, Vec<Range<usize>>)> {
         let fastest = BestPace::find(self.blocks, self.variation)?;
         let mut slow = self.slow_ranges(&fastest);
@@ -81,8 +81,18 @@ impl Search<'_> {
             best.pace = at_foot.map_or(best.pace, |pace| pace.min(best.pace));
         }
         slow = self.slow_ranges(&best);
-        slow.retain(|range| self.is_worth_listing(&best, range.clone()));
-        Some((best, slow))
+        let all = self.sum(0..self.blocks.len());
+        slow.retain(|range| self.is_worth_listing(&best, range.clone(), all.seconds));
+        let is_steady = || self.steps_at_other_paces(&best) < LARGE_STEP_SHARE * all.steps;
+        (!slow.is_empty() || is_steady()).then_some((best, slow))
+    }
+
+    fn steps_at_other_paces(&self, best: &BestPace) -> f64 {
+        let differs = |run: &&StepRun| {
+            OTHER_PACE_FACTOR * run.pace() <= best.pace
+                || run.seconds >= OTHER_PACE_FACTOR * best.seconds_for(run)
+        };
+        self.blocks.iter().map(|block| &block.run).filter(differs).map(|run| run.steps).sum()
     }
 
     /// Returns the sum of a range of blocks, which must not be empty.
@@ -166,17 +176,13 @@ impl Search<'_> {
             let significance = change * change * intervals * (all.intervals - intervals);
             if change.abs() >= MIN_EXCESS_SHARE
                 && at_once >= min_jump.max(MIN_SUDDEN_SHARE * change.abs())
-                && self.is_long_enough(intervals.min(all.intervals - intervals))
+                && intervals.min(all.intervals - intervals).round() >= min_intervals(self.variation)
                 && largest.is_none_or(|(_, highest)| significance > highest)
             {
                 largest = Some((index, significance));
             }
         }
         largest.map(|(index, _)| index)
-    }
-
-    fn is_long_enough(&self, intervals: f64) -> bool {
-        intervals.round() >= MIN_INTERVALS.max(MIN_BLOCKS * self.variation.block_intervals)
     }
 
     /// Returns the share by which the mean pace of this many intervals is off by chance.
@@ -189,15 +195,17 @@ impl Search<'_> {
         let standard_error =
             self.standard_error(all.intervals).hypot(self.standard_error(best.intervals));
         let min_share = MIN_EXCESS_SHARE.max(MIN_STANDARD_ERRORS * standard_error);
-        self.is_long_enough(all.intervals) && excess_secs >= min_share * (all.seconds - excess_secs)
+        all.intervals.round() >= min_sparse_intervals(&all, self.variation)
+            && excess_secs >= min_share * (all.seconds - excess_secs)
     }
 
-    fn is_worth_listing(&self, best: &BestPace, range: Range<usize>) -> bool {
+    fn is_worth_listing(&self, best: &BestPace, range: Range<usize>, all_secs: f64) -> bool {
+        let min_secs = MIN_EXCESS_SECS.min(MIN_EXCESS_TIME_SHARE * all_secs);
         let excess_secs = self.excess_secs(best, range.clone());
         let best_secs = self.sum(range).seconds - excess_secs;
         let ordinary_secs = ORDINARY_EXCESS_SECS.min(ORDINARY_EXCESS_SHARE * best_secs);
         excess_secs >= MIN_EXCESS_SHARE * best_secs + ordinary_secs
-            && excess_secs >= MIN_EXCESS_SECS + MIN_EXCESS_TICKS * self.variation.resolution
+            && excess_secs >= min_secs + MIN_EXCESS_TICKS * self.variation.resolution
     }
 
     /// Returns the productive time that one of the `slowdowns` lost.

@@ -1,6 +1,7 @@
 //! Takes the time, the work and the data wait of a job's steps from its account.
 
 use super::blocks::Measured;
+use super::coarse_clock;
 use crate::ledger::attempts::track::{Stretch, Track, TrackPoint};
 use crate::ledger::checkpoints::restore::Restored;
 use crate::ledger::summary::clock::JobClock;
@@ -107,11 +108,13 @@ fn unit_name(unit: WorkUnit) -> &'static str {
     }
 }
 
-/// Whether the job's steps differ by nature, as trials and rollouts do.
+/// Whether the job's steps differ by nature, as trials, rollouts and steps that grow on a schedule do.
 fn are_steps_uneven(account: &Account<'_>) -> bool {
     let mut profiles = account.sources().into_iter().flat_map(|events| events.profile_matches());
     account.profiles.iter().any(|profile| profile.uneven_steps)
-        || profiles.any(|matched| matched.identified && matched.has_rollouts)
+        || profiles.any(|matched| {
+            matched.identified && (matched.has_rollouts || matched.has_growing_steps)
+        })
 }
 
 /// In a log with no timestamps, the step lines within an epoch may only have been given the mean step
@@ -145,7 +148,8 @@ fn comparable(
     // Steps whose loss is NaN may be skipped, and so be faster.
     let diverged_at = attempt.diverged_at().unwrap_or(f64::MAX);
     let first_steps = if is_cut { None } else { steps_of_first_line(attempt, track) };
-    let mut measured: Vec<Measured> = (first_steps.iter().chain(&track.stretches))
+    let stretches = coarse_clock::corrected_stretches(track);
+    let mut measured: Vec<Measured> = (first_steps.iter().chain(&stretches))
         .filter(|stretch| stretch.to.step > first_step && stretch.from.at < diverged_at)
         .map(|stretch| measure(account, index, stretch, readings))
         .collect();
