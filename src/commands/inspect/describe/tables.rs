@@ -106,9 +106,6 @@ pub fn interruptions(jobs: &[Job]) -> Table {
         .add(Column::right("LOST WORK", "tCh").drop_priority(4), |(_, (_, interruption))| {
             Cell::duration(interruption.t_ch)
         })
-        .add(Column::right("STALL", "tStall").drop_priority(4), |(_, (_, interruption))| {
-            Cell::duration(interruption.t_stall)
-        })
         .add(Column::right("RESCHEDULE", "tRe").drop_priority(4), |(_, (_, interruption))| {
             Cell::duration(interruption.t_re)
         })
@@ -121,12 +118,15 @@ pub fn interruptions(jobs: &[Job]) -> Table {
         .add(Column::csv_only("gpuCost"), |(_, (_, interruption))| {
             Cell::number(interruption.gpu_cost)
         })
+        .add(Column::csv_only("evidence"), |(_, (_, interruption))| {
+            Cell::optional(interruption.evidence.as_ref())
+        })
+        .add(Column::right("STALL", "tStall").drop_priority(4), |(_, (_, interruption))| {
+            Cell::duration(interruption.t_stall)
+        })
         .add(Column::csv_only("missingRanks"), |(_, (_, interruption))| {
             let ranks = interruption.missing_ranks.iter().map(|missing| missing.rank.to_string());
             Cell::optional(Some(Vec::from_iter(ranks).join(" ")).filter(|list| !list.is_empty()))
-        })
-        .add(Column::csv_only("evidence"), |(_, (_, interruption))| {
-            Cell::optional(interruption.evidence.as_ref())
         })
         .row_notes(|(_, (_, interruption))| {
             interruption.missing_ranks_evidence.clone().or_else(|| interruption.evidence.clone())
