@@ -12,6 +12,9 @@ const MAX_ERROR_SHARE: f64 = 0.05;
 /// A job that never slowed down may show this share of its productive time as slowdown.
 const MAX_HEALTHY_SLOWDOWN_SHARE: f64 = 0.01;
 
+/// The recording whose steps become slow only because they wait for data.
+const SLOWED_BY_DATA: &str = "mmengine-storage-slows";
+
 struct Recording {
     name: String,
     truth: Value,
@@ -89,21 +92,27 @@ fn a_sudden_slowdown_is_listed_once_with_its_steps_and_what_coincided() {
         };
         let coincidences = slowdown["coincidedWith"].as_array().unwrap().iter();
         let kinds: Vec<&str> = coincidences.map(|entry| entry["kind"].as_str().unwrap()).collect();
-        (&case.truth["slow_steps"], slowdown, kinds)
+        (&case.truth, slowdown, kinds)
     };
     for (name, expected_kinds) in [
         ("hf-slows-down", &[][..]),
         ("loop-slow-period", &[]),
         ("hf-slower-after-restart", &["restart"]),
     ] {
-        let (true_steps, slowdown, kinds) = only_slowdown(name);
+        let (truth, slowdown, kinds) = only_slowdown(name);
+        let true_steps = &truth["slow_steps"];
         for (field, true_step) in [("fromStep", &true_steps[0]), ("toStep", &true_steps[1])] {
             let error = slowdown[field].as_u64().unwrap().abs_diff(true_step.as_u64().unwrap());
             assert!(error <= MAX_STEP_ERROR, "{name}: {slowdown}");
         }
         assert_eq!(kinds, expected_kinds, "{name}");
     }
-    assert_eq!(only_slowdown("mmengine-storage-slows").2, ["data_wait"]);
+
+    // Nearly all of this job's lost time must be in its data wait, and not be charged again.
+    let (truth, slowdown, kinds) = only_slowdown(SLOWED_BY_DATA);
+    let [charged, waited] =
+        [&slowdown["lostTime"], &truth["data_wait_seconds"]].map(|secs| secs.as_f64().unwrap());
+    assert!(kinds == ["data_wait"] && charged <= MAX_ERROR_SHARE * waited, "{slowdown}");
 }
 
 #[test]
@@ -112,7 +121,7 @@ fn a_job_that_never_slowed_down_shows_under_one_percent_of_slowdown() {
     let all = directories.iter().flat_map(|directory| recordings(directory));
     let mut shares = Vec::new();
     for Recording { name, truth, job } in all {
-        let is_healthy = truth["slow_steps"].is_null();
+        let is_healthy = truth["slow_steps"].is_null() && name != SLOWED_BY_DATA;
         if is_healthy && let Some(seconds) = job["efficiency"]["slowdownTime"].as_f64() {
             shares.push((seconds / job["productiveTime"].as_f64().unwrap().max(1.0), name));
         }

@@ -92,7 +92,7 @@ pub struct StepLineFacts {
 }
 
 impl ReadingHistory {
-    pub(super) fn new(reading: Reading, line: &StepLineFacts) -> Self {
+    pub(in crate::model::digest) fn new(reading: Reading, line: &StepLineFacts) -> Self {
         let Reading { kind, value, priority } = reading;
         let (mean, total) = if kind.is_running_total() { (0.0, value) } else { (value, 0.0) };
         Self {
@@ -104,16 +104,16 @@ impl ReadingHistory {
         }
     }
 
-    pub(super) fn takes(&self, reading: Reading) -> bool {
+    pub(in crate::model::digest) fn takes(&self, reading: Reading) -> bool {
         self.kind == reading.kind && self.priority == reading.priority
     }
 
-    pub(super) fn last(&self) -> ReadingRun {
+    pub(in crate::model::digest) fn last(&self) -> ReadingRun {
         self.runs[self.runs.len() - 1]
     }
 
     /// Adds a reading. Its step must be above those of all earlier ones.
-    pub(super) fn push(&mut self, mut value: f64, line: &StepLineFacts) {
+    pub(in crate::model::digest) fn push(&mut self, mut value: f64, line: &StepLineFacts) {
         if self.kind == ReadingKind::UnscopedTokens && value <= self.fit.total {
             // A count that once fails to rise is one batch's, and no total. No later one exceeds this.
             self.fit.total = MAX_READING;
@@ -142,13 +142,13 @@ impl ReadingHistory {
         self.extend_to(line.step, value, line);
     }
 
-    pub(super) fn note_pause(&mut self) {
+    pub(in crate::model::digest) fn note_pause(&mut self) {
         self.fit.follows_pause = true;
     }
 
     /// Takes another reading for the latest step. Most are other ranks' copies. A higher running total
     /// shows that the lines were buffered, so that only the last of them is up to date.
-    pub(super) fn repeat(&mut self, value: f64) {
+    pub(in crate::model::digest) fn repeat(&mut self, value: f64) {
         if self.kind.is_running_total() && value > self.fit.total {
             let increase = value - std::mem::replace(&mut self.fit.total, value);
             if let [.., from, last] = self.runs.as_mut_slice() {
@@ -237,7 +237,7 @@ impl ReadingHistory {
     }
 
     /// Appends the runs of `later` that come after this history's last.
-    pub(super) fn extend_from(&mut self, later: Self) {
+    pub(in crate::model::digest) fn extend_from(&mut self, later: Self) {
         let end = self.last().step;
         if later.last().step > end {
             // The first run stands for no steps, so the next one also covers any gap.

@@ -1,6 +1,7 @@
 use fastrand::Rng;
 
 use super::*;
+use crate::model::digest::StepSeries;
 
 /// Builds a series from each step's seconds and reading. Steps count from 1.
 fn series_with(kind: ReadingKind, steps: impl IntoIterator<Item = (f64, f64)>) -> StepSeries {

@@ -6,6 +6,7 @@
 //! exactly.
 
 mod quoting;
+mod readings;
 
 use serde::{Deserialize, Serialize};
 
@@ -188,7 +189,7 @@ impl StepSeries {
     }
 
     /// The number of steps between the latest two step lines.
-    pub(super) fn last_stride(&self) -> u64 {
+    fn last_stride(&self) -> u64 {
         self.fit.last_stride
     }
 
