@@ -78,6 +78,11 @@ pub fn interruptions(jobs: &[Job]) -> Table {
             (first..).zip(&job.interruptions).map(move |numbered| (job, numbered))
         })
         .collect();
+    // A narrow terminal drops the column of stalls first, if there are none.
+    let has_stalls = (rows.iter())
+        .any(|(_, (_, interruption))| interruption.t_stall.is_some_and(|stall| stall.0 > 0.0));
+    let stall_column =
+        Column::right("STALL", "tStall").drop_priority(if has_stalls { 4 } else { 6 });
     with_job_columns(&rows)
         .add(Column::right("#", "interruption"), |(_, (number, _))| Cell::optional(Some(number)))
         .add(Column::left("AT (UTC)", "tInterrupt").drop_priority(2), |(_, (_, interruption))| {
@@ -121,9 +126,7 @@ pub fn interruptions(jobs: &[Job]) -> Table {
         .add(Column::csv_only("evidence"), |(_, (_, interruption))| {
             Cell::optional(interruption.evidence.as_ref())
         })
-        .add(Column::right("STALL", "tStall").drop_priority(4), |(_, (_, interruption))| {
-            Cell::duration(interruption.t_stall)
-        })
+        .add(stall_column, |(_, (_, interruption))| Cell::duration(interruption.t_stall))
         .add(Column::csv_only("missingRanks"), |(_, (_, interruption))| {
             let ranks = interruption.missing_ranks.iter().map(|missing| missing.rank.to_string());
             Cell::optional(Some(Vec::from_iter(ranks).join(" ")).filter(|list| !list.is_empty()))
