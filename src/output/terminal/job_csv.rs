@@ -18,7 +18,8 @@ const JOB_COLUMNS: &str = "id name namespace owner kind group status profile cur
     confidence caveatCodes diverged divergedStep isCostPartial unpricedGpuHours otherCosts";
 /// The fields of a job's `efficiency`, which follow its other columns.
 const EFFICIENCY_COLUMNS: &str = "mfu mfuSource overall tflopsPerGpu peakTflopsPerGpu tokensPerSecond \
-    samplesPerSecond tokens samples steps costPerMillionTokens dataWaitTime slowdownTime bestStepTime";
+    samplesPerSecond tokens samples steps untimedSteps costPerMillionTokens dataWaitTime slowdownTime \
+    bestStepTime";
 const GROUP_COLUMNS: &str = "key jobCount interruptionCount checkpointCount goodput runtimeGoodput \
     schedulingGoodput gpuGoodput gpuHours lostGpuHours gpuCost lostGpuCost currency unsizedJobCount \
     unsizedTime unsizedGoodput";
