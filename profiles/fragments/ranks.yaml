@@ -22,10 +22,10 @@ rules:
       - line: "  use_tp_pp_dp_mapping ............................ True"
 
   - event: rank_layout
-    contains: " - Init COMPLETE"
+    contains: " - Init START"
     match: '^(?:\[[^\]]*\] )?(?<node>[\w.-]+):\d+:\d+ .* rank (?<rank>\d+) nranks (?<group_size>\d+) '
     examples:
-      - line: "n2:42:99 [3] NCCL INFO comm 0x55d0 rank 11 nranks 64 cudaDev 3 busId 7000 - Init COMPLETE"
+      - line: "n2:42:99 [3] NCCL INFO comm 0x55d0 rank 11 nranks 64 cudaDev 3 busId 7000 commId 0x9f - Init START"
         gives: {node: n2, rank: 11, group_size: 64}
 
   # torchrun's summary lists the workers that it stopped, which includes any that hung.

@@ -234,13 +234,13 @@ fn thousands_of_ranks_in_any_order_leave_a_small_digest_and_the_dead_node() {
     for rank in &ranks {
         let host = rank / 8;
         let line = format!(
-            "h{host}:7:9 [0] NCCL INFO comm 0x1 rank {rank} nranks 2048 cudaDev 0 - Init COMPLETE"
+            "h{host}:7:9 [0] NCCL INFO comm 0x1 rank {rank} nranks 2048 cudaDev 0 - Init START"
         );
         script.print(Rank::First, &line);
         script.print(
             Rank::First,
             &format!(
-                "h{host}:7:9 [0] NCCL INFO comm 0x2 rank {} nranks 8 cudaDev 0 - Init COMPLETE",
+                "h{host}:7:9 [0] NCCL INFO comm 0x2 rank {} nranks 8 cudaDev 0 - Init START",
                 rank % 8
             ),
         );

@@ -44,7 +44,7 @@ fn a_rank_that_stays_slow_raises_the_alert_until_it_recovers() {
     let mut script = job_of(8, 1);
     script.print(
         Rank::First,
-        "pod-0:7:9 [2] NCCL INFO comm 0x1 rank 2 nranks 8 cudaDev 2 - Init COMPLETE",
+        "pod-0:7:9 [2] NCCL INFO comm 0x1 rank 2 nranks 8 cudaDev 2 - Init START",
     );
     train(&mut script, 4, "forward-compute", 8, slow_on(2));
     assert!(named(&script.job()).is_empty() && !alerts(&script));
