@@ -127,6 +127,7 @@ fn state_at_cut(account: &Account<'_>, job: &AccountedJob, cut: Time) -> Compact
     let earlier_tracks = attempts[..index].iter().filter_map(|attempt| attempt.track.as_ref());
     let last_numbered = earlier_tracks.rev().find(|track| track.numbered);
     let checkpoint = checkpoint_at_cut(account, index, cut);
+    let whole_sums = sums::add_up(account);
 
     let job_at_cut = CompactedJob {
         cut,
@@ -134,18 +135,14 @@ fn state_at_cut(account: &Account<'_>, job: &AccountedJob, cut: Time) -> Compact
         starts_mid_source: account.starts_mid_source(),
         attempt_start: earlier_start.or(first_segment.map(|segment| segment.start)),
         sums: Sums::default(),
-        productive_secs: productive_secs_at_cut(account, index, cut),
+        productive_secs: productive_secs_at_cut(account, &whole_sums, index, cut),
         step_time,
         work: efficiency::work::at_cut(account, index, cut),
         checkpoint: (checkpoint.step, checkpoint.step_number),
         divergence: attempts[index].divergence,
         last_step: last_numbered.map(|track| track.last().step as u64).or(previous.last_step),
         gpu_count: account.gpu_counts[index].clone(),
-        pace_history: Some(efficiency::slowdown::history::at_cut(
-            account,
-            &sums::add_up(account),
-            cut,
-        )),
+        pace_history: Some(efficiency::slowdown::history::at_cut(account, &whole_sums, cut)),
         recent_checkpoints: recent_checkpoints(account, cut),
         recent_evaluations: recent_evaluations(account, cut),
         timeline: job.coarse_timeline.merged_slices(job, &job.timeline, cut, MAX_SLICES),
@@ -186,11 +183,16 @@ fn checkpoint_at_cut(account: &Account<'_>, attempt_index: usize, cut: Time) -> 
 
 /// Returns the job's productive time as it was at the cut. That includes work which a failure after
 /// the cut has since discarded, and diverged steps, which each run of the ledger discards anew.
-fn productive_secs_at_cut(account: &Account<'_>, attempt_index: usize, cut: Time) -> f64 {
+fn productive_secs_at_cut(
+    account: &Account<'_>,
+    whole_sums: &Sums,
+    attempt_index: usize,
+    cut: Time,
+) -> f64 {
     let after_cut = Times::between(&account.timeline, cut, f64::MAX);
     let later_attempts = account.attempts[attempt_index..].iter();
     let later_rollbacks = later_attempts.filter_map(|attempt| attempt.rollback.as_ref());
-    let seconds = sums::add_up(account).times[Category::Productive]
+    let seconds = whole_sums.times[Category::Productive]
         + later_rollbacks.map(|rollback| rollback.lost_secs()).sum::<f64>()
         + account.diverged_secs
         - after_cut[Category::Productive]

@@ -2,13 +2,10 @@
 //!
 //! The fragment `checkpoint-plan` captures these values, and any profile or script may too.
 
+use super::values::START_TOLERANCE_SECS;
 use crate::ledger::timeline::account::Account;
 use crate::model::digest::ValueReading;
 use crate::util::time::Time;
-
-/// A line this long before the job's first still belongs to the job, since timestamps may have only
-/// whole seconds.
-const START_TOLERANCE_SECS: f64 = 1.0;
 
 /// The values that this file reads. They are settings, so they are not among a job's metrics.
 pub const VALUE_NAMES: [&str; 5] =

@@ -20,7 +20,7 @@ use crate::util::time::Time;
 
 /// A value this long before the job's first line still belongs to the job. Its time may come from a
 /// timestamp that has only whole seconds.
-const START_TOLERANCE_SECS: f64 = 1.0;
+pub const START_TOLERANCE_SECS: f64 = 1.0;
 /// The share of a lifetime's margin that is taken off in a log with no times. The rest allows for
 /// rounding.
 const UNTIMED_MARGIN_SHARE: f64 = 0.999;
